@@ -1,0 +1,29 @@
+"""Every error that Inkstream raises on purpose. Each message is one line, fit to show a user."""
+
+
+class InkstreamError(Exception):
+    """The root of the tree."""
+
+
+class CheckpointError(InkstreamError):
+    """A model cannot be found, read or understood."""
+
+
+class DeviceError(InkstreamError):
+    """A model cannot run on the device, or with the settings, that were asked for."""
+
+
+class RequestError(InkstreamError, ValueError):
+    """A prompt or an option is refused. `param` names the field at fault."""
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class QueueFullError(InkstreamError):
+    """The engine holds as many requests as it may. A later try can succeed."""
+
+
+class EngineError(InkstreamError):
+    """The engine has stopped, or could not finish a request."""

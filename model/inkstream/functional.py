@@ -1,0 +1,49 @@
+"""The decoder's maths in plain torch, shared by the trainable module and the reference back end."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import gelu, relu, scaled_dot_product_attention, silu
+
+from inkstream.config import GptConfig
+
+
+def split_heads(qkv: Tensor, config: GptConfig) -> tuple[Tensor, Tensor, Tensor]:
+    """[..., T, q | k | v] -> queries, keys and values, each [..., heads, T, D]."""
+    heads = qkv.unflatten(-1, (-1, config.head_size)).transpose(-3, -2)
+    queries, keys, values = heads.split([config.heads, config.key_heads, config.key_heads], dim=-3)
+    return queries, keys, values
+
+
+def causal_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, scale: float, dropout: float = 0.0
+) -> Tensor:
+    """Attend from the last T of P + T positions. [B, H, T, D] -> [B, T, H x D]."""
+    count, total = queries.shape[-2], keys.shape[-2]
+    visible = None
+    if 1 < count < total:  # torch's own causal mask assumes that nothing is cached
+        everything = torch.ones(count, total, dtype=torch.bool, device=queries.device)
+        visible = everything.tril(total - count)
+    mixed = scaled_dot_product_attention(
+        queries,
+        keys,
+        values,
+        attn_mask=visible,
+        dropout_p=dropout,
+        is_causal=count == total,
+        scale=scale,
+        enable_gqa=queries.shape[-3] != keys.shape[-3],
+    )
+    return mixed.transpose(-3, -2).flatten(-2)
+
+
+def activate(wide: Tensor, config: GptConfig) -> Tensor:
+    """The MLP's non-linearity. In a gated MLP, the first half of `wide` gates the second."""
+    gate = wide[..., : config.mlp_width]
+    match config.activation:
+        case "gelu":
+            gate = gelu(gate, approximate="tanh" if config.tanh_gelu else "none")
+        case "relu":
+            gate = relu(gate)
+        case "silu":
+            gate = silu(gate)
+    return gate * wide[..., config.mlp_width :] if config.gated_mlp else gate

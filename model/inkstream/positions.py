@@ -1,0 +1,39 @@
+"""Positions that are computed rather than learned: sinusoidal and rotary."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from inkstream.config import GptConfig
+
+SINUSOID_BASE = 10_000.0
+
+
+def _frequencies(width: int, base: float, device: torch.device) -> Tensor:
+    return 1.0 / base ** (torch.arange(0, width, 2, device=device) / width)
+
+
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """[T] -> [T, width], with sines in the even columns and cosines in the odd ones."""
+    angles = positions[:, None] * _frequencies(width, SINUSOID_BASE, positions.device)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
+
+
+def rotations(positions: Tensor, config: GptConfig) -> Tensor:
+    """[T] -> [T, D]: the cosines of each position's rotary angles, then their sines."""
+    frequencies = _frequencies(config.head_size, config.rotary_base, positions.device)
+    if scaling := config.rotary_scaling:
+        turns = scaling.original_max_position_embeddings * frequencies / math.tau
+        band = scaling.high_freq_factor - scaling.low_freq_factor
+        unscaled_share = ((turns - scaling.low_freq_factor) / band).clamp(0, 1)
+        frequencies = torch.lerp(frequencies / scaling.factor, frequencies, unscaled_share)
+    angles = positions[:, None] * frequencies
+    return torch.cat([angles.cos(), angles.sin()], dim=-1)
+
+
+def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
+    """Turn each pair (i, i + D/2) of `heads` [..., T, D] by its angle in `rotation` [T, D]."""
+    cos, sin = rotation.to(heads.dtype).chunk(2, dim=-1)
+    first, second = heads.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)

@@ -1,0 +1,32 @@
+"""The counter-based randomness behind every draw. All back ends compute these same bits."""
+
+import hashlib
+import struct
+
+import numpy as np
+from numpy.typing import NDArray
+
+SCRAMBLE_FIRST = 0x7FEB352D  # the multipliers of Chris Wellons' "lowbias32" integer hash
+SCRAMBLE_SECOND = 0x846CA68B
+UNIFORM_BITS = 23  # with half a step added, still exact in float32 and never 0 or 1
+
+
+def noise_key(seed: int, choice: int, generated: int) -> int:
+    """64 bits for the token that follows `generated` others in one choice of one request."""
+    counter = struct.pack("<3Q", seed % 2**64, choice, generated)
+    return int.from_bytes(hashlib.blake2b(counter, digest_size=8).digest())
+
+
+def _scramble(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    bits = (bits ^ (bits >> 16)) * np.uint32(SCRAMBLE_FIRST)
+    bits = (bits ^ (bits >> 15)) * np.uint32(SCRAMBLE_SECOND)
+    return bits ^ (bits >> np.uint32(16))
+
+
+def gumbel_noise(key: int, vocabulary: int) -> NDArray[np.float64]:
+    """Standard Gumbel noise for each token id."""
+    high, low = map(np.uint32, divmod(key, 2**32))
+    bits = _scramble(_scramble(np.arange(vocabulary, dtype=np.uint32) ^ low) + high)
+    uniform = ((bits >> (32 - UNIFORM_BITS)) + 0.5) / 2**UNIFORM_BITS
+    noise: NDArray[np.float64] = -np.log(-np.log(uniform))
+    return noise
