@@ -1,0 +1,1 @@
+"""Finding and reading models. Only JSON, Jinja and safetensors files are opened: no code runs."""

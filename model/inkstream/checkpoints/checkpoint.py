@@ -1,0 +1,88 @@
+"""Reading a whole model: its config, tokenizer and weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import tokenizers
+from torch import Tensor
+
+from inkstream.checkpoints.family import Family, refuse_settings
+from inkstream.checkpoints.files import (
+    CONFIG,
+    TOKENIZER,
+    Settings,
+    read_settings,
+    read_text,
+    reading,
+)
+from inkstream.checkpoints.gpt2 import GPT2
+from inkstream.checkpoints.hub import locate
+from inkstream.checkpoints.llama import LLAMA, QWEN2, QWEN3
+from inkstream.checkpoints.weights import Weights
+from inkstream.config import GptConfig
+from inkstream.errors import CheckpointError
+from inkstream.text.tokenizer import Tokenizer
+
+FAMILIES = {"gpt2": GPT2, "llama": LLAMA, "qwen2": QWEN2, "qwen3": QWEN3}
+"""By the `model_type` of config.json."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: GptConfig
+    weights: Mapping[str, Tensor]
+    """Fit for `GPT(config).load_state_dict`."""
+    tokenizer: Tokenizer
+
+
+def read_checkpoint(name: str | Path) -> Checkpoint:
+    """Open a folder, or a model on the Hugging Face hub."""
+    folder = locate(name, vet=_read_config)
+    family, config = _read_config(folder)
+    weights = Weights(folder, family, config)
+    tokenizer = _read_tokenizer(folder, config.vocab_size)
+    return Checkpoint(weights.config, weights, tokenizer)
+
+
+def _read_config(folder: Path) -> tuple[Family, GptConfig]:
+    settings = read_settings(folder / CONFIG)
+    with reading(folder / CONFIG):
+        if (kind := settings.get("model_type")) not in FAMILIES:
+            raise CheckpointError(
+                f"the architecture {kind!r} is not supported. Use one of: {', '.join(FAMILIES)}"
+            )
+        refuse_settings(settings, "quantization_config")
+        return FAMILIES[kind], FAMILIES[kind].read_config(settings)
+
+
+def _read_tokenizer(folder: Path, rows: int) -> Tokenizer:
+    if not (folder / TOKENIZER).exists():
+        raise CheckpointError(
+            f"{folder} has no {TOKENIZER}. Save the model's tokenizer there with save_pretrained"
+        )
+    with reading(folder / TOKENIZER):
+        raw = tokenizers.Tokenizer.from_str(read_text(folder / TOKENIZER))
+    generation = read_settings(folder / "generation_config.json", optional=True)
+    settings = read_settings(folder / CONFIG)
+    begin = _token_ids(settings, "bos_token_id") or _token_ids(generation, "bos_token_id")
+    ends = _token_ids(generation, "eos_token_id") + _token_ids(settings, "eos_token_id")
+    return Tokenizer(
+        raw, rows, next(iter(begin), None), dict.fromkeys(ends), _chat_template(folder)
+    )
+
+
+def _token_ids(settings: Settings, key: str) -> list[int]:
+    """The value may be a number, a list or null."""
+    value = settings.get(key)
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _chat_template(folder: Path) -> str | None:
+    if (path := folder / "chat_template.jinja").exists():
+        return read_text(path)
+    path = folder / "tokenizer_config.json"
+    template: str | list[Settings] | None = read_settings(path, optional=True).get("chat_template")
+    if isinstance(template, list):  # several, by name
+        return next((each["template"] for each in template if each["name"] == "default"), None)
+    return template

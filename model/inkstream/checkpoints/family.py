@@ -1,0 +1,48 @@
+"""What it takes to support a model family: a reader for its config, and a map of names."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from inkstream.checkpoints.files import Settings
+from inkstream.config import GptConfig
+from inkstream.errors import CheckpointError
+
+_ACTIVATIONS: dict[str, dict[str, Any]] = {
+    "gelu": {"activation": "gelu", "tanh_gelu": False},
+    "gelu_new": {"activation": "gelu", "tanh_gelu": True},
+    "gelu_fast": {"activation": "gelu", "tanh_gelu": True},
+    "gelu_pytorch_tanh": {"activation": "gelu", "tanh_gelu": True},
+    "relu": {"activation": "relu"},
+    "silu": {"activation": "silu"},
+    "swish": {"activation": "silu"},
+}
+
+
+@dataclass(frozen=True)
+class Family:
+    read_config: Callable[[Settings], GptConfig]
+    modules: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """`GPT`'s module names to the checkpoint's, with {} for the layer. Several are stacked."""
+    optional_prefix: str = ""
+    """What a checkpoint may have before those names."""
+    transposed_blocks: bool = False
+    """Whether the blocks' matrices are stored as [inputs, outputs]."""
+    buffers: tuple[str, ...] = ()
+    """The endings of stored tensors that are not parameters."""
+
+
+def activation_fields(name: str) -> dict[str, Any]:
+    """The `GptConfig` fields for an activation as transformers names it."""
+    if name not in _ACTIVATIONS:
+        raise CheckpointError(
+            f"the activation {name!r} is not supported. Use one of: {', '.join(_ACTIVATIONS)}"
+        )
+    return _ACTIVATIONS[name]
+
+
+def refuse_settings(settings: Settings, *names: str) -> None:
+    """Refuse a model that turns on something which changes the maths and is not built."""
+    for name in names:
+        if settings.get(name):
+            raise CheckpointError(f"{name} is not supported. Use a model without it")

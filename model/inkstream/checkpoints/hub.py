@@ -1,0 +1,67 @@
+"""From a model's name to a folder on this machine."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
+from inkstream.checkpoints.files import CONFIG, SHARD_INDEX, TOKENIZER, weight_files
+from inkstream.errors import CheckpointError
+
+SMALL_FILES = [
+    CONFIG,
+    TOKENIZER,
+    SHARD_INDEX,
+    "generation_config.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+]
+
+
+def locate(name: str | Path, vet: Callable[[Path], object]) -> Path:
+    """A folder as it is; a hub model from the cache if it is all there, or else downloaded.
+
+    `vet` sees the small files first, and can refuse a model before its weights are fetched.
+    """
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    if folder.exists():
+        raise CheckpointError(f"{folder} is a file. Give the folder that holds {CONFIG}")
+    try:
+        return _cached(str(name)) or _download(str(name), vet)
+    except GatedRepoError as error:
+        raise CheckpointError(
+            f"{name} is gated. Accept its terms on huggingface.co, and set HF_TOKEN"
+        ) from error
+    except (HFValidationError, RepositoryNotFoundError) as error:
+        raise CheckpointError(
+            f"{str(name)!r} is neither a folder nor a model on huggingface.co. Check the name"
+        ) from error
+    except CheckpointError:
+        raise
+    except Exception as error:  # the hub's client lets its HTTP library's errors through
+        cause = str(error).strip().partition("\n")[0]
+        raise CheckpointError(
+            f"{str(name)!r} is not a folder, and could not be downloaded from huggingface.co. "
+            f"Check the name and the network ({cause})"
+        ) from error
+
+
+def _cached(name: str) -> Path | None:
+    config = try_to_load_from_cache(name, CONFIG)
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    whole = all(path.exists() for path in [folder / TOKENIZER, *weight_files(folder)])
+    return folder if whole else None
+
+
+def _download(name: str, vet: Callable[[Path], object]) -> Path:
+    with disable_progress_bars():
+        folder = Path(snapshot_download(name, allow_patterns=SMALL_FILES))
+    vet(folder)
+    for path in weight_files(folder):
+        hf_hub_download(name, path.name, revision=folder.name)  # with a progress bar
+    return folder
