@@ -1,0 +1,1 @@
+"""What computes a step: `reference` (torch) and `cpu` (numba), behind one `interface`."""

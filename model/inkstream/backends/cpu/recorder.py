@@ -1,0 +1,143 @@
+"""Packs the weights, and records the inference pass as instructions for the kernels."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from inkstream.backends.cpu.arena import Arena
+from inkstream.backends.cpu.products import PLANES, pack_rows, plane_size
+from inkstream.backends.cpu.records import INSTRUCTION, Kind
+from inkstream.backends.cpu.vectors import LANES, padded
+from inkstream.backends.decoder import Attention, Linear, Norm
+from inkstream.config import GptConfig
+
+PACKING_ROWS = 256  # converted to float32 at a time
+
+
+@dataclass(frozen=True)
+class Matrix:
+    outputs: int
+    inputs: int
+    panels: int
+    scales: int
+
+    def fields(self) -> dict[str, int]:
+        return {"weights": self.panels, "weight_scales": self.scales}
+
+
+@dataclass(frozen=True)
+class Rows:
+    address: int
+    width: int
+    stride: int
+    drawn_only: bool
+
+    def as_source(self) -> dict[str, int]:
+        return {"source": self.address, "source_stride": self.stride, "inputs": self.width}
+
+    def as_target(self) -> dict[str, int]:
+        return {"target": self.address, "target_stride": self.stride, "outputs": self.width}
+
+
+class Recorder:
+    """The `Operations` of the CPU back end. Each computes nothing, and notes what is to be done."""
+
+    device = "cpu"
+
+    def __init__(self, config: GptConfig, max_rows: int, arena: Arena) -> None:
+        self._config = config
+        self._max_rows = max_rows
+        self._arena = arena
+        self._buffers: dict[tuple[str, int], int] = {}
+        self._instructions: list[dict[str, Any]] = []
+
+    def program(self, logits: Rows) -> NDArray[np.void]:
+        """What has been recorded, and then the draw."""
+        self._record(Kind.DRAW, logits, **logits.as_source())
+        program = np.zeros(len(self._instructions), INSTRUCTION)
+        for instruction, fields in zip(program, self._instructions, strict=True):
+            for name, value in fields.items():
+                instruction[name] = value
+        return program
+
+    def pack(self, weight: Tensor) -> Matrix:
+        outputs, inputs = weight.shape
+        width, plane = padded(inputs), plane_size(outputs, inputs)
+        panels = self._arena.reserve(2 * PLANES * plane)
+        scales = self._arena.reserve(4 * padded(outputs))
+        batch, row = torch.zeros(PACKING_ROWS, width), torch.empty(width, dtype=torch.int16)
+        for first in range(0, outputs, PACKING_ROWS):
+            count = min(PACKING_ROWS, outputs - first)
+            batch[:count, :inputs] = weight[first : first + count]
+            pack_rows(batch.data_ptr(), first, count, width, panels, plane, scales, row.data_ptr())
+        return Matrix(outputs, inputs, panels, scales)
+
+    def embed(self, tokens: Matrix, positions: Tensor | None) -> Rows:
+        x = self._rows("residual", tokens.inputs, drawn_only=False)
+        self._record(
+            Kind.EMBED,
+            x,
+            **x.as_target(),
+            **tokens.fields(),
+            inputs=tokens.outputs,
+            position_table=self._arena.keep(positions),
+        )
+        return x
+
+    def linear(self, x: Rows, layer: Linear[Matrix], residual: Rows | None = None) -> Rows:
+        y = residual or self._rows("product", layer.matrix.outputs, x.drawn_only)
+        self._record(Kind.QUANTIZE, x, **x.as_source(), **self._norm_fields(layer.norm))
+        self._record(
+            Kind.MULTIPLY,
+            x,
+            **x.as_source(),
+            **y.as_target(),
+            **layer.matrix.fields(),
+            bias=self._arena.keep(layer.bias),
+            accumulate=residual is not None,
+        )
+        if layer.activated:
+            y = replace(y, width=self._config.mlp_width)
+            self._record(Kind.ACTIVATE, y, **y.as_target())
+        return y
+
+    def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
+        mixed = residual or self._rows("mixed", self._config.query_width, drawn_only=False)
+        rotations = self._arena.keep(layer.rotations)
+        shared = {**qkv.as_source(), "layer": layer.layer, "position_table": rotations}
+        self._record(Kind.STORE, qkv, **shared, **self._norm_fields(layer.key_norm))
+        self._record(
+            Kind.ATTEND,
+            qkv,
+            **shared,
+            **self._norm_fields(layer.query_norm),
+            **mixed.as_target(),
+            scale=layer.scale,
+            accumulate=residual is not None,
+        )
+        return mixed
+
+    def keep_drawn(self, x: Rows) -> Rows:
+        kept = self._rows(f"drawn from {x.address}", x.width, drawn_only=True)
+        self._record(Kind.KEEP_DRAWN, kept, **x.as_source(), **kept.as_target())
+        return kept
+
+    def _record(self, kind: Kind, over: Rows, **fields: float) -> None:
+        self._instructions.append({"kind": kind, "drawn_only": over.drawn_only, **fields})
+
+    def _rows(self, role: str, width: int, drawn_only: bool) -> Rows:
+        # The extra vector lets kernels read past a row's end, and spreads rows over the cache.
+        stride = padded(width) + LANES
+        if (role, width) not in self._buffers:
+            self._buffers[role, width] = self._arena.reserve_lazily(4 * self._max_rows * stride)
+        return Rows(self._buffers[role, width], width, stride, drawn_only)
+
+    def _norm_fields(self, norm: Norm | None) -> dict[str, int]:
+        if norm is None:
+            return {}
+        keep = self._arena.keep
+        return {"norm_weight": keep(norm.weight), "norm_bias": keep(norm.bias)}

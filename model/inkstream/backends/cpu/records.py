@@ -1,0 +1,84 @@
+"""The records through which Python hands work to the kernels. Arrays go by address."""
+
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from inkstream.options import MAX_LOGPROBS
+
+Record: TypeAlias = Any
+"""One element of an array of the types below, with its fields as attributes."""
+Records: TypeAlias = Any
+
+BLOCK_ROWS = 16
+"""A span is cut into blocks of at most this many rows, to share it between threads."""
+
+
+class Kind(IntEnum):
+    EMBED = 0
+    QUANTIZE = 1
+    MULTIPLY = 2
+    ACTIVATE = 3
+    STORE = 4
+    ATTEND = 5
+    KEEP_DRAWN = 6
+    DRAW = 7
+
+
+class Activation(IntEnum):
+    TANH_GELU = 0
+    EXACT_GELU = 1
+    RELU = 2
+    SILU = 3
+
+
+def _record(integers: str, floats: str = "", *others: Any) -> np.dtype[np.void]:
+    fields = [(name, np.int64) for name in integers.split()]
+    return np.dtype([*fields, *((name, np.float64) for name in floats.split()), *others])
+
+
+INSTRUCTION = _record(
+    """
+    kind drawn_only
+    source source_stride inputs
+    target target_stride outputs accumulate
+    weights weight_scales bias
+    norm_weight norm_bias
+    position_table layer
+    units first_task tasks
+    """,
+    "scale",
+)
+"""One operation over the step's rows, or with `drawn_only` over its drawn rows.
+
+It reads `inputs` floats of each row at `source`, and writes or adds `outputs` to each at `target`.
+An address of 0 means that there is none. `units` and the tasks are planned anew for each step.
+"""
+
+STATE = _record(
+    """
+    rows block_count draw_count
+    layers heads key_heads head_size centered activation gated threads
+    tokens pages drawn_rows mask_words masks adjustments
+    kv quantized quantized_scales scratch scratch_bytes counters
+    """,
+    "epsilon",
+)
+"""The size of the current step, the model's shape, and the memory that all instructions share."""
+
+BLOCK = _record("first_row rows position page_table")
+"""Consecutive rows of a span. Its pages are listed from `state.pages[page_table]` on."""
+
+DRAW = _record(
+    "vocabulary top_k key_high key_low logprobs forced first_adjustment adjustment_count masked",
+    "temperature top_p min_p",
+)
+"""A `Draw`, with -1 for None."""
+
+DRAWN = _record(
+    "token",
+    "logprob",
+    ("alternatives", np.int64, MAX_LOGPROBS),
+    ("alternative_logprobs", np.float64, MAX_LOGPROBS),
+)

@@ -1,0 +1,95 @@
+"""What the engine asks of a back end: run one step over paged keys and values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from inkstream.config import GptConfig
+from inkstream.errors import DeviceError
+from inkstream.sampling.draw import Draw, Drawn
+
+PAGE_SIZE = 16
+"""Positions in a page of the KV cache."""
+
+MEBIBYTE = 2**20
+DEFAULT_HOST_KV_BYTES = 1024 * MEBIBYTE
+
+
+def pages_for(positions: int) -> int:
+    return -(-positions // PAGE_SIZE)
+
+
+def pending_token(draw_index: int) -> int:
+    """Stands for the token of the previous step's draw, while the host does not know it yet."""
+    return -1 - draw_index
+
+
+class Span(NamedTuple):
+    """Consecutive tokens of one sequence. Each takes one row of the step."""
+
+    tokens: list[int]
+    """Ids. An asynchronous back end may also be given a `pending_token`."""
+    start: int
+    """The position of the first token."""
+    pages: list[int]
+    """Position p lives in `pages[p // PAGE_SIZE]`. The list changes once `launch` returns."""
+
+
+class Step(NamedTuple):
+    """In each layer, all rows are stored before any attends: spans may share a new page."""
+
+    spans: list[Span]
+    drawn_rows: list[int]
+    """The rows whose logits are wanted, in rising order."""
+    draws: list[Draw]
+    """One for each of `drawn_rows`. Their arrays change once `launch` returns."""
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """How much a back end must hold and may use."""
+
+    max_batch: int
+    """The most spans in a step."""
+    chunk_tokens: int
+    """The most rows in a step, beyond one for each decoding sequence."""
+    threads: int = 1
+    kv_cache_mb: int | None = None
+
+    @property
+    def max_rows(self) -> int:
+        return self.max_batch + self.chunk_tokens
+
+    def pages(
+        self, config: GptConfig, page_bytes: int, default_bytes: int = DEFAULT_HOST_KV_BYTES
+    ) -> int:
+        """The size of the KV pool: never more than a full batch of full contexts can use."""
+        allowed = self.kv_cache_mb * MEBIBYTE if self.kv_cache_mb else default_bytes
+        if allowed < page_bytes:
+            raise DeviceError(
+                f"the KV cache needs at least {-(-page_bytes // MEBIBYTE)} MB for this model. "
+                "Raise --kv-cache-mb"
+            )
+        return min(allowed // page_bytes, self.max_batch * pages_for(config.max_positions))
+
+
+class Backend(Protocol):
+    name: str
+    device: str
+    precision: int
+    config: GptConfig
+    capacity: Capacity
+    pages: int
+    asynchronous: bool
+    """Whether `launch` returns while the step still runs, so that the next can be queued."""
+
+    def launch(self, step: Step) -> Callable[[], list[Drawn]]:
+        """Start a step. The function returned waits for it, and gives one result per draw."""
+
+    def logits(self) -> Tensor:
+        """The float32 logits [draws, V] of the latest step, for measuring accuracy."""
+
+    def close(self) -> None:
+        """Release threads. No step may follow."""

@@ -1,0 +1,105 @@
+"""The float32 back end in plain torch: slow, simple, and the measure of the others' accuracy."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+from torch.nn.functional import layer_norm, linear, rms_norm
+
+from inkstream.backends.decoder import Attention, Decoder, Linear, Norm
+from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step
+from inkstream.config import GptConfig
+from inkstream.functional import activate, causal_attention, split_heads
+from inkstream.positions import rotate
+from inkstream.sampling.draw import Drawn
+from inkstream.sampling.reference import draw_token
+
+
+class ReferenceBackend:
+    name = "reference"
+    precision = 32
+    asynchronous = False
+
+    def __init__(
+        self,
+        config: GptConfig,
+        weights: Mapping[str, Tensor],
+        capacity: Capacity,
+        device: str = "cpu",
+    ) -> None:
+        self.config = config
+        self.capacity = capacity
+        self.device = device
+        page_bytes = config.layers * 2 * PAGE_SIZE * config.key_width * 4
+        self.pages = capacity.pages(config, page_bytes)
+        slots = self.pages * PAGE_SIZE
+        self._kv = torch.empty(
+            (config.layers, 2, slots, config.key_heads, config.head_size), device=device
+        )
+        self._decoder: Decoder[Tensor, Tensor] = Decoder(self, config, weights)
+
+    def launch(self, step: Step) -> Callable[[], list[Drawn]]:
+        torch.set_num_threads(self.capacity.threads)  # a setting of the calling thread
+        self._step = step
+        self._slots = [self._slots_of(span) for span in step.spans]
+        self._positions = self._indices(
+            [span.start + offset for span in step.spans for offset in range(len(span.tokens))]
+        )
+        self._logits = self._decoder.forward()
+        drawn = [draw_token(row, draw) for row, draw in zip(self._logits, step.draws, strict=True)]
+        return lambda: drawn
+
+    def logits(self) -> Tensor:
+        return self._logits
+
+    def close(self) -> None:
+        """This back end has no threads of its own."""
+
+    def pack(self, weight: Tensor) -> Tensor:
+        return weight.to(self.device, torch.float32, copy=True)
+
+    def embed(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
+        x = tokens[self._indices([token for span in self._step.spans for token in span.tokens])]
+        return x if positions is None else x + positions[self._positions]
+
+    def linear(self, x: Tensor, layer: Linear[Tensor], residual: Tensor | None = None) -> Tensor:
+        y = linear(self._norm(x, layer.norm), layer.matrix, layer.bias)
+        if layer.activated:
+            y = activate(y, self.config)
+        return y if residual is None else residual + y
+
+    def attend(self, qkv: Tensor, layer: Attention, residual: Tensor | None = None) -> Tensor:
+        queries, keys, values = split_heads(qkv, self.config)  # [H, rows, D]
+        queries, keys = self._norm(queries, layer.query_norm), self._norm(keys, layer.key_norm)
+        if layer.rotations is not None:
+            rotation = layer.rotations[self._positions]
+            queries, keys = rotate(queries, rotation), rotate(keys, rotation)
+
+        spans, kv = self._step.spans, self._kv[layer.layer]
+        written = [slots[span.start :] for span, slots in zip(spans, self._slots, strict=True)]
+        kv[:, torch.cat(written)] = torch.stack([keys, values]).transpose(1, 2)
+        mixed = []
+        for own_queries, slots in zip(
+            queries.split([len(span.tokens) for span in spans], dim=1), self._slots, strict=True
+        ):
+            keys, values = kv[:, None, slots].transpose(2, 3)  # [1, H, P + T, D]
+            mixed.append(causal_attention(own_queries[None], keys, values, layer.scale)[0])
+        return torch.cat(mixed) if residual is None else residual + torch.cat(mixed)
+
+    def keep_drawn(self, x: Tensor) -> Tensor:
+        return x[self._indices(self._step.drawn_rows)]
+
+    def _norm(self, x: Tensor, norm: Norm | None) -> Tensor:
+        if norm is None:
+            return x
+        if self.config.norm == "rms":
+            return rms_norm(x, [x.shape[-1]], norm.weight, self.config.norm_epsilon)
+        return layer_norm(x, [x.shape[-1]], norm.weight, norm.bias, self.config.norm_epsilon)
+
+    def _slots_of(self, span: Span) -> Tensor:
+        """Where each position up to the span's end lives in the pool."""
+        positions = torch.arange(span.start + len(span.tokens), device=self.device)
+        return self._indices(span.pages)[positions // PAGE_SIZE] * PAGE_SIZE + positions % PAGE_SIZE
+
+    def _indices(self, values: list[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.int64, device=self.device)
