@@ -1,0 +1,1 @@
+"""Runs many requests at once over one back end: schedule a step, run it, deliver its tokens."""

@@ -1,0 +1,88 @@
+"""The step loop: schedule, run, deliver. One thread owns it, and it never waits for a client.
+
+On an asynchronous back end, step N + 1 is launched before step N is delivered, so that the
+device works while the host does. An error in one request's own code fails that request alone.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from inkstream.backends.interface import Backend, Step
+from inkstream.engine.pages import PagePool
+from inkstream.engine.request import Request
+from inkstream.engine.scheduler import Scheduler, Target
+from inkstream.engine.sequence import Sequence
+from inkstream.sampling.draw import Draw, Drawn
+
+
+class _Launched(NamedTuple):
+    targets: list[Target]
+    results: Callable[[], list[Drawn]]
+    blocks_next_step: bool
+
+
+class StepLoop:
+    def __init__(self, backend: Backend) -> None:
+        self.scheduler = Scheduler(
+            PagePool(backend.pages), backend.capacity, backend.config.max_positions
+        )
+        self.steps = 0
+        self._backend = backend
+        self._requests: dict[Sequence, Request] = {}
+        self._in_flight: _Launched | None = None
+
+    @property
+    def idle(self) -> bool:
+        return not self._requests and self._in_flight is None
+
+    def add(self, request: Request) -> None:
+        if request.sequence.finished:
+            request.finish("length")
+        else:
+            self._requests[request.sequence] = request
+            self.scheduler.add(request.sequence)
+
+    def remove(self, request: Request) -> None:
+        if self._requests.pop(request.sequence, None):
+            self.scheduler.remove(request.sequence)
+
+    def step(self) -> None:
+        previous, self._in_flight = self._in_flight, self._launch()
+        if previous:
+            self._deliver(previous)
+        if self._in_flight and self._in_flight.blocks_next_step:
+            self._deliver(self._in_flight)
+            self._in_flight = None
+
+    def _launch(self) -> _Launched | None:
+        plan = self.scheduler.schedule()
+        if not plan.spans:
+            return None
+        blocks_next_step = not self._backend.asynchronous or any(
+            self._requests[target.sequence].rules.needs_last_token for target in plan.targets
+        )
+        rows = [target.row for target in plan.targets]
+        step = Step(plan.spans, rows, [self._draw(target) for target in plan.targets])
+        self.steps += 1
+        return _Launched(plan.targets, self._backend.launch(step), blocks_next_step)
+
+    def _draw(self, target: Target) -> Draw:
+        request = self._requests[target.sequence]
+        try:
+            return request.draw(target.place)
+        except Exception as error:
+            request.fail(error)
+            return Draw(vocabulary=1)  # keeps the other draws in their places
+
+    def _deliver(self, launched: _Launched) -> None:
+        for target, drawn in zip(launched.targets, launched.results(), strict=True):
+            request = self._requests.get(target.sequence)
+            if request is None:
+                continue
+            try:
+                if not request.future.done():
+                    request.accept(target.place, drawn)
+            except Exception as error:
+                request.fail(error)
+            if request.future.done():
+                self.remove(request)

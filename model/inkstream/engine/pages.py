@@ -1,0 +1,62 @@
+"""Who holds which page of the KV cache.
+
+A full page can be published under a digest of all the tokens up to its end. Other sequences then
+share it, nobody writes to it again, and it outlives its holders until the pool needs the room.
+"""
+
+import hashlib
+from array import array
+from collections import OrderedDict
+
+
+def chain_digest(previous: bytes, tokens: list[int]) -> bytes:
+    """A page's identity, from that of the page before it and its own tokens."""
+    return hashlib.blake2b(previous + array("i", tokens).tobytes(), digest_size=20).digest()
+
+
+class PagePool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._holders = [0] * size
+        self._blank = list(reversed(range(size)))  # a stack, so that unused memory stays untouched
+        self._published: dict[bytes, int] = {}
+        self._digests: dict[int, bytes] = {}
+        self._idle: OrderedDict[int, None] = OrderedDict()  # published, unheld, oldest first
+
+    @property
+    def available(self) -> int:
+        """Pages that no sequence holds."""
+        return len(self._blank) + len(self._idle)
+
+    def allocate(self) -> int:
+        if self._blank:
+            page = self._blank.pop()
+        else:
+            page, _ = self._idle.popitem(last=False)
+            del self._published[self._digests.pop(page)]
+        self._holders[page] = 1
+        return page
+
+    def publish(self, page: int, digest: bytes) -> None:
+        if digest not in self._published:
+            self._published[digest] = page
+            self._digests[page] = digest
+
+    def share(self, digest: bytes) -> int | None:
+        """Hold the page published under `digest`, if there is one."""
+        page = self._published.get(digest)
+        if page is not None:
+            self._holders[page] += 1
+            self._idle.pop(page, None)
+        return page
+
+    def release(self, pages: list[int]) -> None:
+        # Last page first: evicting an earlier page would strand all those after it.
+        for page in reversed(pages):
+            self._holders[page] -= 1
+            if self._holders[page]:
+                continue
+            if page in self._digests:
+                self._idle[page] = None
+            else:
+                self._blank.append(page)
