@@ -1,0 +1,50 @@
+"""The FastAPI app around one loaded model.
+
+All middleware is plain ASGI, because Starlette's `BaseHTTPMiddleware` hides disconnects.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
+from fastapi import FastAPI
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+
+from inkstream.language_model import LanguageModel
+from inkstream_server.access import Access
+from inkstream_server.bodies import JsonBodies
+from inkstream_server.errors import ErrorBody, handle_errors
+from inkstream_server.routes import generate, status, tokenizer
+from inkstream_server.service import Service
+from inkstream_server.settings import Settings
+
+
+def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAPI:
+    """The caller loads the model, so that it can report a failure before anything listens."""
+    settings = settings or Settings()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        with closing(Service(model, settings)) as app.state.service:
+            yield
+
+    middleware = [Middleware(Access, settings), Middleware(JsonBodies)]
+    if origins := settings.cors_origins:
+        methods = ["GET", "POST"]
+        cors = Middleware(CORSMiddleware, origins, methods, ["*"], expose_headers=["Retry-After"])
+        middleware.insert(0, cors)
+    app = FastAPI(
+        title="Inkstream",
+        version=status.VERSION,
+        lifespan=lifespan,
+        middleware=middleware,
+        redoc_url=None,
+        responses={
+            "4XX": {"model": ErrorBody, "description": "The request is refused"},
+            503: {"model": ErrorBody, "description": "The server cannot take requests"},
+        },
+    )
+    handle_errors(app)
+    for routes in (generate, tokenizer, status):
+        app.include_router(routes.router)
+    return app

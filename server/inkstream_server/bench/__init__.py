@@ -1,0 +1,1 @@
+"""Times a running server, as `inkstream bench` does."""

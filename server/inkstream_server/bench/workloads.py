@@ -1,0 +1,40 @@
+"""The standard loads. All stream at temperature 0.8 with top-k 40, past the end-of-text token."""
+
+import random
+from dataclasses import dataclass
+
+from inkstream.errors import InkstreamError
+
+SAMPLING = {"temperature": 0.8, "top_k": 40, "ignore_eos": True}
+
+
+@dataclass(frozen=True)
+class Workload:
+    clients: int
+    requests: int
+    prompt_tokens: int
+    new_tokens: int
+    shared_tokens: int = 0
+    """A beginning that all prompts have in common, before their own tokens."""
+
+    def prompts(self, text: list[int]) -> list[list[int]]:
+        """Fresh cuts from a tokenized text, so that no earlier run has cached them."""
+        if len(text) < 10 * (self.shared_tokens + self.prompt_tokens):
+            raise InkstreamError(
+                f"{len(text)} tokens are too few to cut prompts from. Use more text"
+            )
+
+        def cut(length: int) -> list[int]:
+            start = random.randrange(len(text) - length)
+            return text[start : start + length]
+
+        shared = cut(self.shared_tokens)
+        return [shared + cut(self.prompt_tokens) for _ in range(self.requests)]
+
+
+WORKLOADS = {
+    "solo": Workload(clients=1, requests=4, prompt_tokens=32, new_tokens=128),
+    "crowd": Workload(clients=32, requests=32, prompt_tokens=64, new_tokens=128),
+    "long": Workload(clients=1, requests=4, prompt_tokens=896, new_tokens=16),
+    "prefix": Workload(clients=16, requests=32, prompt_tokens=32, new_tokens=32, shared_tokens=512),
+}

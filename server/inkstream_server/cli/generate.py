@@ -1,0 +1,70 @@
+"""`inkstream generate`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from inkstream.language_model import DEFAULT_MODEL, load
+from inkstream.options import GenerateOptions
+from inkstream_server.cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFlag, setting
+from inkstream_server.wire import to_json
+
+DEFAULTS = GenerateOptions()
+
+
+def _option(field: str) -> Any:
+    return typer.Option(help=GenerateOptions.model_fields[field].description)
+
+
+def generate(
+    context: typer.Context,
+    prompt: Annotated[str, typer.Argument(help="The text to continue.")],
+    model: Annotated[str, setting("model", MODEL_HELP)] = DEFAULT_MODEL,
+    max_new_tokens: Annotated[int, _option("max_new_tokens")] = DEFAULTS.max_new_tokens,
+    temperature: Annotated[float, _option("temperature")] = DEFAULTS.temperature,
+    top_k: Annotated[int, _option("top_k")] = DEFAULTS.top_k,
+    top_p: Annotated[float, _option("top_p")] = DEFAULTS.top_p,
+    min_p: Annotated[float, _option("min_p")] = DEFAULTS.min_p,
+    repetition_penalty: Annotated[
+        float, _option("repetition_penalty")
+    ] = DEFAULTS.repetition_penalty,
+    no_repeat_ngram_size: Annotated[
+        int, _option("no_repeat_ngram_size")
+    ] = DEFAULTS.no_repeat_ngram_size,
+    presence_penalty: Annotated[float, _option("presence_penalty")] = DEFAULTS.presence_penalty,
+    frequency_penalty: Annotated[float, _option("frequency_penalty")] = DEFAULTS.frequency_penalty,
+    logit_bias: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID=BIAS", help="Add to a token's logit. May be repeated."),
+    ] = None,
+    seed: Annotated[int | None, _option("seed")] = None,
+    stop: Annotated[list[str] | None, _option("stop")] = None,
+    ignore_eos: Annotated[bool, _option("ignore_eos")] = DEFAULTS.ignore_eos,
+    logprobs: Annotated[
+        int | None,
+        typer.Option(help="Print each token as a line of JSON, with this many alternatives."),
+    ] = None,
+    use_cache: Annotated[bool, _option("use_cache")] = DEFAULTS.use_cache,
+    overflow: Annotated[str, _option("overflow")] = DEFAULTS.overflow,
+    device: DeviceFlag = "auto",
+    precision: PrecisionFlag = 16,
+    threads: ThreadsFlag = None,
+) -> None:
+    """Continue a prompt and stream the new text to stdout. No server is needed."""
+    fields = {name: context.params[name] for name in GenerateOptions.model_fields}
+    fields |= {"stop": stop, "logit_bias": _biases(logit_bias or [])}
+    options = GenerateOptions(**fields)
+    with load(model, device=device, precision=precision, threads=threads, max_batch=1) as loaded:
+        for token in loaded.stream(prompt, options):
+            sys.stdout.write(token.text if logprobs is None else f"{to_json(token)}\n")
+            sys.stdout.flush()
+    if logprobs is None:
+        sys.stdout.write("\n")
+
+
+def _biases(pairs: list[str]) -> dict[int, float]:
+    try:
+        return {int(token): float(bias) for token, bias in (pair.split("=") for pair in pairs)}
+    except ValueError:
+        raise typer.BadParameter("write it as 50256=-100", param_hint="--logit-bias") from None

@@ -1,0 +1,72 @@
+"""`inkstream serve`."""
+
+import gc
+import logging
+from typing import Annotated
+
+import typer
+
+from inkstream.errors import InkstreamError
+from inkstream.language_model import DEFAULT_MODEL, load
+from inkstream_server.app import create_app
+from inkstream_server.cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFlag, setting
+from inkstream_server.hosting import bind, create_server, url_of
+from inkstream_server.settings import PrefixCache, Settings
+
+logger = logging.getLogger(__name__)
+
+
+def serve(
+    model: Annotated[
+        str, typer.Argument(envvar="INKSTREAM_MODEL", help=MODEL_HELP)
+    ] = DEFAULT_MODEL,
+    host: Annotated[str, setting("host", "The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, setting("port", "0 picks a free one.", min=0, max=65535)] = 8000,
+    device: DeviceFlag = "auto",
+    precision: PrecisionFlag = 16,
+    threads: ThreadsFlag = None,
+    max_batch: Annotated[
+        int | None, setting("max-batch", "Sequences that run at once.", min=1)
+    ] = None,
+    max_queue: Annotated[
+        int, setting("max-queue", "Sequences that may wait beyond those.", min=0)
+    ] = 256,
+    kv_cache_mb: Annotated[
+        int | None, setting("kv-cache-mb", "The most memory for keys and values.", min=1)
+    ] = None,
+    api_keys: Annotated[
+        list[str] | None, setting("api-key", "Require this bearer token. May be repeated.")
+    ] = None,
+    cors_origins: Annotated[
+        list[str] | None, setting("cors-origin", "Allow web pages from here. May be repeated.")
+    ] = None,
+    prefix_cache: Annotated[
+        PrefixCache, setting("prefix-cache", "auto: within each API key, or on loopback.")
+    ] = "auto",
+) -> None:
+    """Serve a model over HTTP."""
+    if not all(key.strip() == key != "" for key in api_keys or ()):
+        raise InkstreamError("--api-key is empty or has spaces around it. Give a real key")
+    origins = tuple(origin.rstrip("/") for origin in cors_origins or ())
+    settings = Settings(host, tuple(api_keys or ()), origins, prefix_cache)
+    with (
+        bind(host, port) as listener,
+        load(
+            model,
+            device=device,
+            precision=precision,
+            threads=threads,
+            max_batch=max_batch,
+            max_queue=max_queue,
+            kv_cache_mb=kv_cache_mb,
+        ) as loaded,
+    ):
+        server = create_server(create_app(loaded, settings))
+        gc.freeze()  # or a full collection would pause every stream to walk through torch
+        listener.listen()
+        backend = loaded.engine.backend
+        logger.info(
+            "Serving %s at %s (%s, %s back end, precision %d)",
+            *(model, url_of(listener), backend.device, backend.name, backend.precision),
+        )
+        server.run([listener])

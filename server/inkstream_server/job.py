@@ -1,0 +1,85 @@
+"""One HTTP request's sequences in the engine, as seen from the event loop.
+
+The engine's thread only appends to a queue, so it never waits for a client. However the request
+ends, and above all when its client disconnects, whatever is unfinished is cancelled.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator
+from concurrent.futures import Future
+from contextlib import aclosing
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from inkstream.results import Completion, Token
+
+Update = tuple[int, Token | Completion]
+"""A sequence's number, with its next token or its end."""
+
+
+class Job:
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._loop = asyncio.get_running_loop()
+        self._futures: list[Future[Completion]] = []
+        self._inbox: deque[tuple[int, Token | Future[Completion]]] = deque()
+        self._ready = asyncio.Event()
+        self._signalled = False
+
+    def add(self, future: Future[Completion]) -> None:
+        """Take charge of the next sequence."""
+        number = len(self._futures)
+        self._futures.append(future)
+        future.add_done_callback(lambda _: self.post(number, future))
+
+    def post(self, number: int, news: Token | Future[Completion]) -> None:
+        """Safe from any thread. News that piles up is read in one go."""
+        self._inbox.append((number, news))
+        if not self._signalled:
+            self._signalled = True
+            self._loop.call_soon_threadsafe(self._ready.set)
+
+    def cancel(self) -> None:
+        for future in self._futures:
+            future.cancel()
+
+    async def updates(self) -> AsyncGenerator[list[Update], None]:
+        """Batches of news until every sequence has ended. One's error is raised, and ends all."""
+        watcher = asyncio.create_task(self._cancel_on_disconnect())
+        unfinished = len(self._futures)
+        try:
+            while unfinished:
+                await self._ready.wait()
+                self._ready.clear()
+                self._signalled = False
+                batch: list[Update] = []
+                for _ in range(len(self._inbox)):
+                    number, news = self._inbox.popleft()
+                    if isinstance(news, Token):
+                        batch.append((number, news))
+                    elif news.cancelled():
+                        raise ClientDisconnect
+                    elif error := news.exception():
+                        yield batch
+                        raise error
+                    else:
+                        batch.append((number, news.result()))
+                        unfinished -= 1
+                yield batch
+        finally:
+            watcher.cancel()
+            self.cancel()
+
+    async def completions(self) -> list[Completion]:
+        """Wait for the end of every sequence."""
+        async with aclosing(self.updates()) as updates:
+            async for _ in updates:
+                pass
+        return [future.result() for future in self._futures]
+
+    async def _cancel_on_disconnect(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.cancel()

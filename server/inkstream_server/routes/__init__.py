@@ -1,0 +1,1 @@
+"""Each route only translates between its own dialect and the `Service`."""

@@ -1,0 +1,63 @@
+"""POST /generate."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Discriminator, Field, Tag
+
+from inkstream.options import GenerateOptions
+from inkstream.results import Completion, Token
+from inkstream_server.bodies import Body
+from inkstream_server.errors import HttpError
+from inkstream_server.service import CurrentService
+from inkstream_server.streaming import EventStream
+from inkstream_server.wire import JsonResponse, event, to_json
+
+router = APIRouter()
+
+TextOrIds = Annotated[
+    Annotated[str, Tag("str")] | Annotated[list[int], Field(fail_fast=True), Tag("list")],
+    Discriminator(
+        lambda prompt: type(prompt).__name__,
+        custom_error_type="prompt_type",
+        custom_error_message="Input should be text or a list of token ids",
+    ),
+]
+
+
+class GenerateBody(Body, GenerateOptions, frozen=True):
+    prompt: TextOrIds
+    """Text, or a list of token ids. An empty one starts from the beginning-of-text token."""
+    stream: bool | None = None
+    """Answer with server-sent events. Left out, `Accept: text/event-stream` asks for them."""
+    overflow: Literal["error", "slide"] = "error"
+    """When prompt and output exceed the context: refuse, or keep the newest tokens that fit."""
+
+
+class Events:
+    """One `token` event for each token, and then exactly one `done` or `error`."""
+
+    def update(self, number: int, news: Token | Completion) -> str:
+        if isinstance(news, Token):
+            return event(to_json(news), "token")
+        summary = {name: getattr(news, name) for name in ("text", "finish_reason", "seed", "usage")}
+        return event(to_json(summary), "done")
+
+    def error(self, error: HttpError) -> str:
+        return event(to_json(error.body), "error")
+
+
+@router.post(
+    "/generate",
+    response_model=Completion,
+    responses={200: {"content": {EventStream.media_type: {"schema": {"type": "string"}}}}},
+)
+async def generate(body: GenerateBody, request: Request, service: CurrentService) -> Response:
+    """Continue a prompt, as one JSON object or as a stream of events."""
+    accepts_events = EventStream.media_type in request.headers.get("accept", "")
+    stream = accepts_events if body.stream is None else body.stream
+    job = await service.start(request, body.prompt, body, stream)
+    if stream:
+        return EventStream(job, Events())
+    (completion,) = await job.completions()
+    return JsonResponse(completion)

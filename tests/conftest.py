@@ -1,0 +1,34 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from inkstream import load
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+_REFERENCE = pytest.param({"device": "cpu", "precision": 32}, id="reference")
+_TUNED = [
+    pytest.param({"device": "cpu", "precision": 16}, id="cpu"),
+    pytest.param({"device": "cuda", "precision": 16}, id="cuda", marks=_needs_gpu),
+]
+
+
+@pytest.fixture(scope="session", params=[_REFERENCE, *_TUNED])
+def any_backend(request):
+    """Settings for `create_backend`, `load` or `tiny_model`: once for each back end."""
+    return request.param
+
+
+@pytest.fixture(scope="session", params=_TUNED)
+def tuned_backend(request):
+    """The same, for the back ends that promise bit-identical answers."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    """The real GPT-2 small, with default settings."""
+    with load("openai-community/gpt2") as model:
+        yield model
