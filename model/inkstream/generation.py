@@ -14,7 +14,7 @@ from inkstream.sampling.draw import NO_TOKEN
 from inkstream.sampling.reference import draw_token
 from inkstream.sampling.rules import SamplingRules
 
-NEED_A_TOKENIZER = ("stop", "logprobs")
+NEED_A_TOKENIZER = ("stop", "logprobs", "json_schema", "regex")
 
 
 def generate(

@@ -1,8 +1,8 @@
 """`GenerateOptions`: the one definition of what a caller may ask for."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from inkstream.errors import RequestError
 
@@ -68,10 +68,24 @@ class GenerateOptions(BaseModel):
     """Keep going past the end-of-text token."""
     logprobs: int | None = Field(default=None, ge=0, le=MAX_LOGPROBS)
     """Report each token's log-probability, and this many alternatives."""
+    json_schema: dict[str, Any] | None = None
+    """Generate JSON that is valid under this schema."""
+    regex: str | None = Field(default=None, max_length=8192)
+    """Generate text that matches this regular expression from start to end."""
     use_cache: bool = True
     """False recomputes the whole window at each step, and gives the same tokens."""
     overflow: Literal["error", "slide"] = "slide"
     """When prompt and output exceed the context: refuse, or keep the newest tokens that fit."""
+
+    @model_validator(mode="after")
+    def _refuse_two_constraints(self) -> Self:
+        if self.json_schema is not None and self.regex is not None:
+            raise RequestError("json_schema and regex cannot be used together", "regex")
+        return self
+
+    @property
+    def constrained(self) -> bool:
+        return self.json_schema is not None or self.regex is not None
 
     def check_fit(self, prompt_tokens: int, context: int) -> None:
         """Refuse a prompt that overflows the context, unless the window may slide."""

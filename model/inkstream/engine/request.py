@@ -11,6 +11,7 @@ from inkstream.errors import EngineError
 from inkstream.options import GenerateOptions
 from inkstream.results import Alternative, Completion, FinishReason, Token, Usage
 from inkstream.sampling.draw import NO_TOKEN, Draw, Drawn
+from inkstream.sampling.grammar import Grammar
 from inkstream.sampling.rules import SamplingRules
 from inkstream.text.stream import TextStream
 from inkstream.text.tokenizer import Tokenizer
@@ -41,7 +42,10 @@ class Request:
         self._on_prompt_token = on_prompt_token
         self._prompt_tokens = len(prompt)
         self._seed = secrets.randbits(53) if options.seed is None else options.seed
-        self.rules = SamplingRules(options, prompt, tokenizer.size, self._seed, choice)
+        self._grammar = Grammar(options, tokenizer) if options.constrained else None
+        self.rules = SamplingRules(
+            options, prompt, tokenizer.size, self._seed, choice, self._grammar
+        )
         self._text = TextStream(options.stop or ())
         self._tokens: list[Token] = []
 
@@ -99,6 +103,8 @@ class Request:
             self.finish("stop")
         elif at_end:
             self.finish("eos")
+        elif self._grammar and self._grammar.complete:
+            self.finish("stop")
         elif at_limit:
             self.finish("length")
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from inkstream.errors import RequestError
 from inkstream.options import GenerateOptions
 from inkstream.sampling.draw import ADJUSTMENT, Draw
+from inkstream.sampling.grammar import Grammar
 from inkstream.sampling.noise import noise_key
 
 GREEDY_BELOW = 0.001
@@ -18,9 +19,16 @@ class SamplingRules:
     """Call `draw` for each new token, and `accept` with the token that came of it."""
 
     def __init__(
-        self, options: GenerateOptions, prompt: list[int], vocabulary: int, seed: int, choice: int
+        self,
+        options: GenerateOptions,
+        prompt: list[int],
+        vocabulary: int,
+        seed: int,
+        choice: int,
+        grammar: Grammar | None = None,
     ) -> None:
         self._options = options
+        self._grammar = grammar
         self._vocabulary = vocabulary
         self._seed = seed
         self._choice = choice
@@ -33,7 +41,7 @@ class SamplingRules:
             _Adjustments(options, prompt, vocabulary) if penalised or options.logit_bias else None
         )
         self._history = array("i", prompt) if options.no_repeat_ngram_size else None
-        self.needs_last_token = penalised or self._history is not None
+        self.needs_last_token = penalised or self._history is not None or grammar is not None
         """Whether a draw has to wait until the token before it has been accepted."""
 
     def draw(self, generated: int) -> Draw:
@@ -56,22 +64,27 @@ class SamplingRules:
             self._adjustments.count(token)
         if self._history is not None:
             self._history.append(token)
+        if self._grammar:
+            self._grammar.accept(token)
 
     def _mask(self) -> NDArray[np.uint32] | None:
+        mask = self._grammar.mask() if self._grammar else None
         if self._history is None:
-            return None
+            return mask
         size = self._options.no_repeat_ngram_size
         banned = _repeating_tokens(np.frombuffer(self._history, np.int32), size)
         if not banned.size:
-            return None
+            return mask
         allowed = np.zeros(-(-self._vocabulary // 32) * 32, np.bool_)
         allowed[: self._vocabulary] = True
         allowed[banned[banned < self._vocabulary]] = False
-        if not allowed.any():
+        words = np.packbits(allowed, bitorder="little").view(np.uint32)
+        mask = words if mask is None else mask & words
+        if not mask.any():
             raise RequestError(
                 f"no_repeat_ngram_size {size} leaves no token to choose", "no_repeat_ngram_size"
             )
-        return np.packbits(allowed, bitorder="little").view(np.uint32)
+        return mask
 
 
 def _repeating_tokens(history: NDArray[np.int32], size: int) -> NDArray[np.int32]:

@@ -1,10 +1,12 @@
 """`inkstream generate`."""
 
+import json
 import sys
 from typing import Annotated, Any
 
 import typer
 
+from inkstream.errors import InkstreamError
 from inkstream.language_model import DEFAULT_MODEL, load
 from inkstream.options import GenerateOptions
 from inkstream_server.cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFlag, setting
@@ -45,6 +47,10 @@ def generate(
         int | None,
         typer.Option(help="Print each token as a line of JSON, with this many alternatives."),
     ] = None,
+    json_schema: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Generate JSON that fits this schema.")
+    ] = None,
+    regex: Annotated[str | None, _option("regex")] = None,
     use_cache: Annotated[bool, _option("use_cache")] = DEFAULTS.use_cache,
     overflow: Annotated[str, _option("overflow")] = DEFAULTS.overflow,
     device: DeviceFlag = "auto",
@@ -54,6 +60,7 @@ def generate(
     """Continue a prompt and stream the new text to stdout. No server is needed."""
     fields = {name: context.params[name] for name in GenerateOptions.model_fields}
     fields |= {"stop": stop, "logit_bias": _biases(logit_bias or [])}
+    fields["json_schema"] = None if json_schema is None else _schema(json_schema)
     options = GenerateOptions(**fields)
     with load(model, device=device, precision=precision, threads=threads, max_batch=1) as loaded:
         for token in loaded.stream(prompt, options):
@@ -68,3 +75,10 @@ def _biases(pairs: list[str]) -> dict[int, float]:
         return {int(token): float(bias) for token, bias in (pair.split("=") for pair in pairs)}
     except ValueError:
         raise typer.BadParameter("write it as 50256=-100", param_hint="--logit-bias") from None
+
+
+def _schema(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InkstreamError(f"--json-schema is not valid JSON: {error}") from None
