@@ -68,11 +68,10 @@ class Grammar:
 
     def _problem(self) -> str:
         """llguidance's own words, without the lines that quote the grammar back."""
-        if self._matcher.get_error() == "NoExtensionBias":
-            return DEAD_END
         lines = [line.strip() for line in self._matcher.get_error().splitlines()]
         reasons = [line for line in lines if line.startswith("error:")] or lines
-        return reasons[0].removeprefix("error: ").rpartition("): ")[2][:LONGEST_QUOTED_ERROR]
+        reason = reasons[0].removeprefix("error: ").rpartition("): ")[2]
+        return DEAD_END if reason == "NoExtensionBias" else reason[:LONGEST_QUOTED_ERROR]
 
 
 def token_trie(tokenizer: Tokenizer) -> LLTokenizer:
