@@ -9,6 +9,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from inkstream_server.errors import HttpError
+from inkstream_server.routes import playground
 from inkstream_server.settings import Settings
 
 OPEN_PATHS = ("/health",)
@@ -23,7 +24,8 @@ class Access:
         self._keys = [_fingerprint(key.encode()) for key in settings.api_keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
+        # The playground's files hold no secret, and must load to ask for a key or show a refusal.
+        if scope["type"] == "http" and scope["path"] not in playground.FILES:
             headers = Headers(scope=scope)
             try:
                 self._check_origin(headers)

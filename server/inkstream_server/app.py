@@ -14,7 +14,7 @@ from inkstream.language_model import LanguageModel
 from inkstream_server.access import Access
 from inkstream_server.bodies import JsonBodies
 from inkstream_server.errors import ErrorBody, handle_errors
-from inkstream_server.routes import generate, status, tokenizer
+from inkstream_server.routes import generate, playground, status, tokenizer
 from inkstream_server.service import Service
 from inkstream_server.settings import Settings
 
@@ -45,6 +45,6 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
         },
     )
     handle_errors(app)
-    for routes in (generate, tokenizer, status):
+    for routes in (generate, tokenizer, status, playground):
         app.include_router(routes.router)
     return app
