@@ -1,0 +1,6 @@
+"""The tuned GPU back end: float16 weights, float32 sums, and a whole step in one CUDA graph.
+
+`operations` turns the inference pass into launches of `kernels`, which `backend` records once for
+each bucket of step sizes. `messages` is what crosses the bus, and `gpu` holds every call to CUDA:
+all the rest also runs on CPU tensors, under Triton's interpreter.
+"""

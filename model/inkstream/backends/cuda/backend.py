@@ -1,0 +1,79 @@
+"""The CUDA back end as the engine sees it. A step is one copy in, one graph, and one copy out."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from inkstream.backends.cuda import messages
+from inkstream.backends.cuda.gpu import Gpu
+from inkstream.backends.cuda.messages import Bucket
+from inkstream.backends.cuda.operations import Operations
+from inkstream.backends.decoder import Decoder
+from inkstream.backends.interface import Capacity, Step
+from inkstream.config import GptConfig
+from inkstream.sampling.draw import Drawn
+
+KV_SHARE = 0.8
+"""Of the memory that weights and buffers leave free. Graphs and other programs get the rest."""
+
+
+class CudaBackend:
+    name = "triton"
+    device = "cuda"
+    precision = 16
+    asynchronous = True
+
+    def __init__(
+        self, config: GptConfig, weights: Mapping[str, Tensor], capacity: Capacity, gpu: Gpu
+    ) -> None:
+        self.config = config
+        self.capacity = capacity
+        self._gpu = gpu
+        self._draw_count = 0
+        buckets = messages.all_buckets(capacity.max_rows, config.max_positions)
+        with gpu.active():
+            self._ops = ops = Operations(gpu, config, buckets[-1], capacity.max_batch)
+            self._decoder = Decoder(ops, config, weights)
+            # The inputs say that no row is real, so these passes touch nothing.
+            self._run(buckets[-1])  # makes every buffer, and the pool is sized from what is left
+            self.pages = capacity.pages(config, ops.pool.nbytes, int(KV_SHARE * gpu.free_bytes()))
+            ops.allocate_pool(self.pages)
+            self._graphs = {bucket: gpu.record(partial(self._run, bucket)) for bucket in buckets}
+        gpu.finish()
+
+    def launch(self, step: Step) -> Callable[[], list[Drawn]]:
+        gpu, ops = self._gpu, self._ops
+        draws, extras = messages.pack_draws(step)
+        self._draw_count = len(step.draws)
+        with gpu.active():
+            address = self._upload_extras(extras) if extras else 0
+            bucket, words = messages.pack_inputs(step.spans, ops.block_rows, draws, address)
+            gpu.upload(words, ops.inputs[: len(words)])
+            self._graphs[bucket]()
+            results = gpu.download(ops.results[: self._draw_count])
+        return lambda: messages.unpack_results(step, results())
+
+    def logits(self) -> Tensor:
+        self._gpu.finish()
+        return self._logits[: self._draw_count].to("cpu", copy=True)
+
+    def close(self) -> None:
+        """Gives the KV pool back to torch, whoever still holds this object."""
+        self._gpu.finish()
+        self._graphs.clear()
+        self._ops.allocate_pool(0)
+
+    def _run(self, bucket: Bucket) -> None:
+        self._ops.select(bucket)
+        logits = self._decoder.forward()
+        self._ops.draw(logits)
+        self._logits = logits.values
+
+    def _upload_extras(self, extras: bytearray) -> int:
+        """The next extras may take the same memory, but their copy is queued after this step."""
+        source = torch.frombuffer(extras, dtype=torch.int32)
+        self._extras = torch.empty_like(source, device=self._gpu.device)
+        self._gpu.upload(source, self._extras)
+        return self._extras.data_ptr()

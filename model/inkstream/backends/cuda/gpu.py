@@ -1,0 +1,61 @@
+"""Every call to CUDA: one stream, its graphs, and copies that do not make the host wait."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_capturing = threading.Lock()  # torch allows one capture at a time in a process
+
+
+class Gpu:
+    """Work runs in the order in which it is queued, and must be queued within `active`."""
+
+    def __init__(self) -> None:
+        self.device = torch.device("cuda", torch.cuda.current_device())
+        self._stream = torch.cuda.Stream(self.device)
+        self._chained = torch.cuda.get_device_capability(self.device) >= (9, 0)
+
+    def active(self) -> AbstractContextManager[object]:
+        """The current device and stream are settings of a thread, and several threads come here."""
+        return torch.cuda.stream(self._stream)
+
+    def free_bytes(self) -> int:
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.device)[0]
+
+    def run(self, kernel: Any, grid: tuple[int, ...], *arguments: object, **named: object) -> None:
+        """From Hopper on, a kernel is set up while the one before it runs: see `await_turn`."""
+        kernel[grid](*arguments, **named, chained=self._chained, launch_pdl=self._chained)
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        """A function that queues all the kernels of `work` at once. `work` allocates nothing."""
+        work()  # compiles and loads the kernels, which a capture forbids
+        graph = torch.cuda.CUDAGraph()
+        # In the default mode, another thread's use of CUDA would spoil the capture.
+        capture = torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local")
+        with _capturing, capture:
+            work()
+        return graph.replay
+
+    def upload(self, source: Tensor, target: Tensor) -> None:
+        # torch keeps pinned memory from being used again until the copies from it have run.
+        target.copy_(source.pin_memory(), non_blocking=True)
+
+    def download(self, source: Tensor) -> Callable[[], Tensor]:
+        """Queue a copy to the host. The function returned waits for it, and for nothing later."""
+        target = torch.empty(source.shape, dtype=source.dtype, pin_memory=True)
+        target.copy_(source, non_blocking=True)
+        copied = self._stream.record_event()
+
+        def wait() -> Tensor:
+            copied.synchronize()
+            return target
+
+        return wait
+
+    def finish(self) -> None:
+        self._stream.synchronize()

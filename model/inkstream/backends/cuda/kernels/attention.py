@@ -1,0 +1,201 @@
+"""Attention over pages, with one kernel and one arithmetic for prompts and for decoding.
+
+A layer's pool is [pages, key heads, keys | values, PAGE_SIZE, D]. A program takes a block of rows
+with all the query heads of one key head, and walks over the keys in tiles at fixed positions. A
+tile that a row cannot see leaves its sums exactly as they were, so the block does not matter.
+
+Segments of positions are dealt in turn to `splits` programs, so that one long sequence still
+occupies many multiprocessors. Rows past the first segment get their result from `merge`.
+"""
+
+import triton.language as tl
+
+from inkstream.backends import interface
+from inkstream.backends.cuda import messages
+from inkstream.backends.cuda.kernels.common import INFINITY, await_turn, jit, normalized, write
+
+PAGE_SIZE = tl.constexpr(interface.PAGE_SIZE)
+SEGMENT = tl.constexpr(messages.SEGMENT)
+BELOW_ANY_SCORE = tl.constexpr(-1e30)  # finite, so that a row that sees nothing makes no NaN
+
+
+@jit
+def store(
+    queries: tl.tensor,
+    pool: tl.tensor,
+    qkv: tl.tensor,
+    count: tl.tensor,
+    positions: tl.tensor,
+    page_tables: tl.tensor,
+    pages: tl.tensor,
+    query_weight: tl.tensor,
+    query_bias: tl.tensor,
+    key_weight: tl.tensor,
+    key_bias: tl.tensor,
+    rotations: tl.tensor,
+    epsilon: tl.constexpr,
+    heads: tl.constexpr,
+    key_heads: tl.constexpr,
+    size: tl.constexpr,
+    head_tile: tl.constexpr,
+    size_tile: tl.constexpr,
+    chained: tl.constexpr,
+) -> None:
+    """Norm and rotate a row's queries and keys, and put its keys and values in their page."""
+    await_turn(chained)
+    row = tl.program_id(0)
+    if row >= tl.load(count):
+        return
+    position = tl.load(positions + row)
+    page = tl.load(pages + tl.load(page_tables + row) + position // PAGE_SIZE)
+    if rotations is not None:
+        rotations += position * size
+
+    head, columns = tl.arange(0, head_tile)[:, None], tl.arange(0, size_tile)[None, :]
+    is_query, is_key = (head < heads) & (columns < size), (head < key_heads) & (columns < size)
+    source = qkv + (row * (heads + 2 * key_heads) + head) * size
+    query = _turned(source, columns, is_query, query_weight, query_bias, rotations, size, epsilon)
+    source += heads * size
+    key = _turned(source, columns, is_key, key_weight, key_bias, rotations, size, epsilon)
+    value = tl.load(source + key_heads * size + columns, is_key, 0.0)
+
+    write(queries + (row * heads + head) * size + columns, query, is_query, False)
+    slot = _key_address(pool, page, head, position, key_heads, size) + columns
+    write(slot, key, is_key, False)
+    write(slot + PAGE_SIZE * size, value, is_key, False)
+
+
+@jit
+def attend(
+    target: tl.tensor,
+    parts: tl.tensor,
+    part_weights: tl.tensor,
+    queries: tl.tensor,
+    pool: tl.tensor,
+    block_count: tl.tensor,
+    block_starts: tl.tensor,
+    positions: tl.tensor,
+    page_tables: tl.tensor,
+    pages: tl.tensor,
+    scale: tl.tensor,
+    add: tl.constexpr,
+    splits: tl.constexpr,
+    heads: tl.constexpr,
+    key_heads: tl.constexpr,
+    size: tl.constexpr,
+    query_tile: tl.constexpr,
+    key_tile: tl.constexpr,
+    size_tile: tl.constexpr,
+    chained: tl.constexpr,
+) -> None:
+    """`parts` is [rows, heads, splits, D], and `part_weights` has the log of each one's weight."""
+    await_turn(chained)
+    key_head, split = tl.program_id(1), tl.program_id(2)
+    group: tl.constexpr = heads // key_heads
+    lanes, columns = tl.arange(0, query_tile)[:, None], tl.arange(0, size_tile)[None, :]
+    for block in range(tl.program_id(0), tl.load(block_count), tl.num_programs(0)):
+        first_row = tl.load(block_starts + block)
+        rows = tl.load(block_starts + block + 1) - first_row
+        start = tl.load(positions + first_row)
+        own_pages = pages + tl.load(page_tables + first_row)
+        position, stop = start + lanes // group, start + rows
+        real = (position < stop) & (position >= split * SEGMENT)
+        head = (first_row + lanes // group) * heads + key_head * group + lanes % group
+        query = tl.load(queries + head * size + columns, real & (columns < size), 0.0)
+
+        peak = tl.full((query_tile, 1), BELOW_ANY_SCORE, tl.float32)
+        total = tl.full((query_tile, 1), 0.0, tl.float32)
+        mixed = tl.full((query_tile, size_tile), 0.0, tl.float32)
+        for segment in range(split * SEGMENT, stop, splits * SEGMENT):
+            for first_key in range(segment, tl.minimum(segment + SEGMENT, stop), key_tile):
+                seen = first_key + tl.arange(0, key_tile)
+                page = tl.load(own_pages + seen // PAGE_SIZE, seen < stop, 0)
+                slots = _key_address(pool, page, key_head, seen, key_heads, size)[:, None] + columns
+                # Past `stop`, a page holds whatever its last owner left, which may be NaN.
+                written = (seen < stop)[:, None] & (columns < size)
+                keys = tl.load(slots, written, 0.0)
+                values = tl.load(slots + PAGE_SIZE * size, written, 0.0)
+
+                scores = tl.dot(query, tl.trans(keys)) * scale
+                scores = tl.where(seen[None, :] <= position, scores, -INFINITY)
+                new_peak = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
+                weights, fade = tl.exp(scores - new_peak), tl.exp(peak - new_peak)
+                total = total * fade + tl.sum(weights, 1, keep_dims=True)
+                mixed = tl.dot(weights.to(tl.float16), values, mixed * fade)
+                peak = new_peak
+
+        mixed /= total
+        whole, partial = real & (position < SEGMENT), real & (position >= SEGMENT)
+        write(target + head * size + columns, mixed, whole & (columns < size), add)
+        part = head.to(tl.int64) * splits + split
+        tl.store(parts + part * size + columns, mixed, partial & (columns < size))
+        tl.store(part_weights + part, peak + tl.log(total), partial)
+
+
+@jit
+def merge(
+    target: tl.tensor,
+    parts: tl.tensor,
+    part_weights: tl.tensor,
+    count: tl.tensor,
+    positions: tl.tensor,
+    add: tl.constexpr,
+    splits: tl.constexpr,
+    heads: tl.constexpr,
+    size: tl.constexpr,
+    size_tile: tl.constexpr,
+    chained: tl.constexpr,
+) -> None:
+    await_turn(chained)
+    row = tl.program_id(0)
+    position = tl.load(positions + row)
+    if (row >= tl.load(count)) | (position < SEGMENT):
+        return
+    head = row.to(tl.int64) * heads + tl.program_id(1)
+    split, columns = tl.arange(0, splits), tl.arange(0, size_tile)
+    part, used, inside = head * splits + split, split * SEGMENT <= position, columns < size
+    log_weights = tl.load(part_weights + part, used, -INFINITY)
+    values = tl.load(parts + part[:, None] * size + columns, used[:, None] & inside, 0.0)
+    weights = tl.exp(log_weights - tl.max(log_weights, 0))
+    mixed = tl.sum(values * weights[:, None], 0) / tl.sum(weights, 0)
+    write(target + head * size + columns, mixed, inside, add)
+
+
+@jit
+def _key_address(
+    pool: tl.tensor,
+    page: tl.tensor,
+    key_head: tl.tensor,
+    position: tl.tensor,
+    key_heads: tl.constexpr,
+    size: tl.constexpr,
+) -> tl.tensor:
+    """In 64 bits, since one layer's pool can hold more than 2^31 numbers."""
+    leaf = page.to(tl.int64) * key_heads + key_head
+    return pool + (leaf * 2 * PAGE_SIZE + position % PAGE_SIZE) * size
+
+
+@jit
+def _turned(
+    source: tl.tensor,
+    columns: tl.tensor,
+    mask: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    rotation: tl.tensor,
+    size: tl.constexpr,
+    epsilon: tl.constexpr,
+) -> tl.tensor:
+    """The heads at `source`, normed if there is a `weight` and turned if there is a `rotation`."""
+    values = tl.load(source + columns, mask, 0.0)
+    if weight is not None:
+        values = normalized(values, columns, weight, bias, size, epsilon)
+    if rotation is not None:
+        half: tl.constexpr = size // 2
+        opposite = tl.where(columns < size, (columns + half) % size, size)
+        partners = tl.load(source + opposite, mask, 0.0)
+        if weight is not None:
+            partners = normalized(partners, opposite, weight, bias, size, epsilon)
+        cos, sin = tl.load(rotation + columns % half), tl.load(rotation + half + columns % half)
+        values = values * cos + tl.where(columns < half, -partners, partners) * sin
+    return values

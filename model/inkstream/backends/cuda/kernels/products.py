@@ -1,0 +1,103 @@
+"""The matrix product, with its bias, activation, gate and residual.
+
+Every tile sums its inputs in rising order, 16 at a time, with the one instruction `mma.m16n8k16`.
+So tiles may change with the number of rows, and a row's result does not.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from inkstream.backends.cuda.kernels.common import await_turn, jit, write
+
+FEW_ROWS = 64
+ENOUGH_PROGRAMS = 128  # about one for each multiprocessor of a large GPU
+
+
+class Tiling(NamedTuple):
+    row_tile: int
+    output_tile: int
+    input_tile: int
+    num_warps: int
+    num_stages: int
+
+
+def choose_tiling(rows: int, outputs: int, inputs: int, gated: bool) -> Tiling:
+    """Within the 99 KB of shared memory that every GPU from Ampere on gives a program."""
+    if rows <= FEW_ROWS:
+        # Reading the weights takes all the time: many programs, with many bytes in flight.
+        width = next((size for size in (64, 32) if outputs >= size * ENOUGH_PROGRAMS), 16)
+        tiling = Tiling(16, width, (2048 if gated else 4096) // width, 4, 5)
+    else:
+        # With four warps on 64 rows, Hopper would sum with another instruction.
+        tiling = Tiling(64, 32 if gated else 64, 64, 2, 4)
+    # Out of a loop of one turn, the compiler would move the bias to the start of the sum.
+    two_turns = max(16, triton.next_power_of_2(inputs) // 2)
+    return tiling._replace(input_tile=min(tiling.input_tile, two_turns))
+
+
+@jit
+def multiply(
+    target: tl.tensor,
+    source: tl.tensor,
+    count: tl.tensor,
+    matrix: tl.tensor,
+    bias: tl.tensor,
+    inputs: tl.constexpr,
+    outputs: tl.constexpr,
+    target_stride: tl.constexpr,
+    activation: tl.constexpr,
+    gated: tl.constexpr,
+    add: tl.constexpr,
+    row_tile: tl.constexpr,
+    output_tile: tl.constexpr,
+    input_tile: tl.constexpr,
+    chained: tl.constexpr,
+) -> None:
+    """`matrix` is [outputs, inputs]. If `gated`, as many rows again follow, which those gate."""
+    await_turn(chained)
+    # Programs that start together take the same weights, which then leave memory only once.
+    first_row, row_count = tl.program_id(0) * row_tile, tl.load(count)
+    if first_row >= row_count:
+        return
+    rows = (first_row + tl.arange(0, row_tile)).to(tl.int64)[:, None]
+    columns = (tl.program_id(1) * output_tile + tl.arange(0, output_tile)).to(tl.int64)[None, :]
+    real_rows, real_columns = rows < row_count, columns < outputs
+
+    sums = tl.full((row_tile, output_tile), 0.0, tl.float32)
+    gated_sums = sums
+    for start in range(0, inputs, input_tile):
+        along = start + tl.arange(0, input_tile)
+        across, down = along[None, :], along[:, None]
+        values = tl.load(source + rows * inputs + across, real_rows & (across < inputs), 0.0)
+        weights, inside = matrix + columns * inputs + down, real_columns & (down < inputs)
+        sums = tl.dot(values, tl.load(weights, inside, 0.0), sums)
+        if gated:
+            gated_sums = tl.dot(
+                values, tl.load(weights + outputs * inputs, inside, 0.0), gated_sums
+            )
+
+    if bias is not None:
+        sums += tl.load(bias + columns, real_columns, 0.0)
+        if gated:
+            gated_sums += tl.load(bias + outputs + columns, real_columns, 0.0)
+    if activation is not None:
+        sums = _activated(sums, activation)
+    if gated:
+        sums *= gated_sums
+    write(target + rows * target_stride + columns, sums, real_rows & real_columns, add)
+
+
+@jit
+def _activated(x: tl.tensor, activation: tl.constexpr) -> tl.tensor:
+    if activation == "relu":
+        y = tl.where(x < 0, 0.0, x)  # a maximum would drop NaN
+    elif activation == "silu":
+        y = x * tl.sigmoid(x)
+    elif activation == "gelu":
+        y = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
+    else:
+        tl.static_assert(activation == "tanh_gelu")
+        y = x * tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))  # 2 sqrt(2 / pi)
+    return y

@@ -1,0 +1,84 @@
+"""Kernels that take one row to a program."""
+
+import triton.language as tl
+
+from inkstream.backends.cuda import messages
+from inkstream.backends.cuda.kernels.common import await_turn, jit, normalized, write
+
+DRAW_WORDS = tl.constexpr(len(messages.DRAW_FIELDS))
+DRAWN_ROW = tl.constexpr(list(messages.DRAW_FIELDS).index("row"))
+RESULT_WORDS = tl.constexpr(messages.RESULT_WORDS)
+
+
+@jit
+def embed(
+    target: tl.tensor,
+    count: tl.tensor,
+    tokens: tl.tensor,
+    positions: tl.tensor,
+    last_results: tl.tensor,
+    token_vectors: tl.tensor,
+    position_vectors: tl.tensor,
+    width: tl.constexpr,
+    tile: tl.constexpr,
+    chained: tl.constexpr,
+) -> None:
+    await_turn(chained)
+    row = tl.program_id(0)
+    if row >= tl.load(count):
+        return
+    token = tl.load(tokens + row)
+    if token < 0:
+        # A pending token. If its draw failed, so will its request, and any id will do till then.
+        token = tl.maximum(tl.load(last_results + (-1 - token) * RESULT_WORDS), 0)
+    columns = tl.arange(0, tile)
+    inside = columns < width
+    values = tl.load(token_vectors + token.to(tl.int64) * width + columns, inside).to(tl.float32)
+    if position_vectors is not None:
+        position = tl.load(positions + row).to(tl.int64)
+        values += tl.load(position_vectors + position * width + columns, inside)
+    tl.store(target + row * width + columns, values, inside)
+
+
+@jit
+def normalize(
+    target: tl.tensor,
+    source: tl.tensor,
+    count: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    epsilon: tl.constexpr,
+    width: tl.constexpr,
+    tile: tl.constexpr,
+    chained: tl.constexpr,
+) -> None:
+    await_turn(chained)
+    row = tl.program_id(0)
+    if row >= tl.load(count):
+        return
+    columns = tl.arange(0, tile)[None, :]
+    inside = columns < width
+    values = tl.load(source + row * width + columns, inside, 0.0)
+    values = normalized(values, columns, weight, bias, width, epsilon)
+    write(target + row * width + columns, values, inside, False)
+
+
+@jit
+def keep_drawn(
+    target: tl.tensor,
+    source: tl.tensor,
+    count: tl.tensor,
+    draws: tl.tensor,
+    width: tl.constexpr,
+    tile: tl.constexpr,
+    chained: tl.constexpr,
+) -> None:
+    await_turn(chained)
+    index = tl.program_id(0)
+    if index >= tl.load(count):
+        return
+    row = tl.load(draws + index * DRAW_WORDS + DRAWN_ROW)
+    columns = tl.arange(0, tile)
+    inside = columns < width
+    values = tl.load(source + row * width + columns, inside)
+    tl.store(target + index * width + columns, values, inside)

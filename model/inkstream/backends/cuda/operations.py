@@ -1,0 +1,191 @@
+"""The decoder's operations and the draw, as launches of kernels over buffers that never move.
+
+The residual stream, the queries, keys and values before they are stored, and the logits are
+float32. Whatever a product reads is float16.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from triton import cdiv, next_power_of_2
+
+from inkstream.backends.cuda.gpu import Gpu
+from inkstream.backends.cuda.kernels import attention, products, rows, sampler
+from inkstream.backends.cuda.messages import RESULT_WORDS, SEGMENT, Bucket, Inputs, layout
+from inkstream.backends.decoder import Attention, Linear, Norm
+from inkstream.backends.interface import PAGE_SIZE, pages_for
+from inkstream.config import GptConfig
+
+MOST_SPLITS = 8
+MOST_BLOCKS_AT_ONCE = 64
+SAMPLER_TILE = 4096
+
+
+class Rows(NamedTuple):
+    values: Tensor
+    count: Tensor
+    """On the device: how many of the rows are real."""
+
+
+class Operations:
+    """Buffers are made on first use, so that only the first pass allocates."""
+
+    def __init__(self, gpu: Gpu, config: GptConfig, largest: Bucket, max_batch: int) -> None:
+        self.device = str(gpu.device)
+        self._gpu = gpu
+        self._config = config
+        self._most_rows = largest.rows
+        self._buffers: dict[tuple[object, ...], Tensor] = {}
+
+        group = config.heads // config.key_heads
+        self._query_tile = max(16, next_power_of_2(group))
+        self.block_rows = self._query_tile // group
+        self._splits = min(MOST_SPLITS, next_power_of_2(cdiv(config.max_positions, SEGMENT)))
+        self._sampler_tile = min(SAMPLER_TILE, max(128, next_power_of_2(config.vocab_size)))
+
+        words = layout(largest.rows).pages.start + max_batch * pages_for(config.max_positions)
+        self.inputs = torch.zeros(words, dtype=torch.int32, device=self.device)
+        self.results = self._buffer("results", RESULT_WORDS, dtype=torch.int32)
+        self.select(largest)
+        self.allocate_pool(1)
+
+    def allocate_pool(self, pages: int) -> None:
+        config = self._config
+        shape = config.layers, pages, config.key_heads, 2, PAGE_SIZE, config.head_size
+        self.pool = torch.empty(shape, dtype=torch.float16, device=self.device)
+
+    def select(self, bucket: Bucket) -> None:
+        """Make the launches that follow fit `bucket`."""
+        self._bucket = bucket
+        self._step = Inputs(*(self.inputs[place] for place in layout(bucket.rows)))
+
+    def pack(self, weight: Tensor) -> Tensor:
+        return weight.to(self.device, torch.float16, copy=True).contiguous()
+
+    def embed(self, tokens: Tensor, positions: Tensor | None) -> Rows:
+        step = self._step
+        x = Rows(self._buffer("stream", self._config.dimension), step.row_count)
+        self._each_row(rows.embed, *x, step.tokens, step.positions, self.results, tokens, positions)
+        return x
+
+    def linear(self, x: Rows, layer: Linear[Tensor], residual: Rows | None = None) -> Rows:
+        config = self._config
+        source = self._normalize(x, layer.norm) if layer.norm else x.values
+        gated = layer.activated and config.gated_mlp
+        outputs, inputs = len(layer.matrix) // (2 if gated else 1), layer.matrix.shape[1]
+        if residual:
+            target = residual.values
+        elif layer.activated:
+            target = self._buffer("hidden", outputs, dtype=torch.float16)
+        else:
+            # The sampler takes logits in whole tiles, and the rows of any other result are dense.
+            tile = self._sampler_tile if x.count is self._step.draw_count else 1
+            target = self._buffer("product", cdiv(outputs, tile) * tile)[:, :outputs]
+
+        activation = "tanh_gelu" if config.activation == "gelu" and config.tanh_gelu else None
+        tiling = products.choose_tiling(self._bucket.rows, outputs, inputs, gated)
+        self._gpu.run(
+            products.multiply,
+            (cdiv(self._bucket.rows, tiling.row_tile), cdiv(outputs, tiling.output_tile)),
+            *(target, source, x.count, layer.matrix, layer.bias, inputs, outputs, target.stride(0)),
+            activation=(activation or config.activation) if layer.activated else None,
+            gated=gated,
+            add=residual is not None,
+            enable_fp_fusion=False,  # or each tiling might round in its own places
+            **tiling._asdict(),
+        )
+        return Rows(target, x.count)
+
+    def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
+        config, step, bucket, run = self._config, self._step, self._bucket, self._gpu.run
+        heads, size, pool = config.heads, config.head_size, self.pool[layer.layer]
+        size_tile = max(16, next_power_of_2(size))
+        shape = {"heads": heads, "size": size, "size_tile": size_tile}
+        paging = step.positions, step.page_tables, step.pages
+
+        queries = self._buffer("queries", config.query_width, dtype=torch.float16)
+        norms = *_parameters(layer.query_norm), *_parameters(layer.key_norm)
+        run(
+            attention.store,
+            (bucket.rows,),
+            *(queries, pool, *qkv, *paging, *norms, layer.rotations, config.norm_epsilon),
+            key_heads=config.key_heads,
+            head_tile=next_power_of_2(heads),
+            num_warps=8,
+            **shape,
+        )
+
+        mixed = self._buffer("mixed", config.query_width, dtype=torch.float16)
+        target = residual.values if residual else mixed
+        parts = self._buffer("parts", heads, self._splits, size)
+        outputs = target, parts, self._buffer("part weights", heads, self._splits)
+        shape |= {"add": residual is not None, "splits": self._splits}
+        splits = self._splits if bucket.long else 1
+        run(
+            attention.attend,
+            (min(bucket.rows, MOST_BLOCKS_AT_ONCE), config.key_heads, splits),
+            *(*outputs, queries, pool, step.block_count, step.block_starts, *paging, layer.scale),
+            key_heads=config.key_heads,
+            query_tile=self._query_tile,
+            key_tile=max(16, min(64, 8192 // size_tile)),  # by the shared memory that it takes
+            **shape,
+        )
+        if bucket.long:
+            grid = bucket.rows, heads
+            run(attention.merge, grid, *outputs, qkv.count, step.positions, num_warps=1, **shape)
+        return Rows(target, qkv.count)
+
+    def keep_drawn(self, x: Rows) -> Rows:
+        step, kept = self._step, self._buffer("kept", x.values.shape[1], dtype=x.values.dtype)
+        self._each_row(rows.keep_drawn, kept, x.values, step.draw_count, step.draws)
+        return Rows(kept, step.draw_count)
+
+    def draw(self, logits: Rows) -> None:
+        """Fill in `results`."""
+        step, tile, padded = self._step, self._sampler_tile, logits.values.stride(0)
+        slices, groups = padded // tile, padded // sampler.GROUP.value
+        surveyed = (
+            self._buffer("scores", padded),
+            self._buffer("peaks", 2, groups),
+            self._buffer("log sums", slices),
+            *logits,
+            step.draws,
+        )
+        self._gpu.run(
+            sampler.survey,
+            (self._bucket.rows, slices),
+            *(*surveyed, step.extras_address.view(torch.int64), self._config.vocab_size),
+            slices=slices,
+            tile=tile,
+            num_warps=8,
+        )
+        self._gpu.run(
+            sampler.pick,
+            (self._bucket.rows,),
+            *(self.results, self._buffer("shortlists", 2, groups, dtype=torch.int32), *surveyed),
+            slices=slices,
+            slice_tile=next_power_of_2(slices),
+            tile=tile,
+            num_warps=16,
+        )
+
+    def _normalize(self, x: Rows, norm: Norm) -> Tensor:
+        normed = self._buffer("normed", x.values.shape[1], dtype=torch.float16)
+        self._each_row(rows.normalize, normed, *x, *_parameters(norm), self._config.norm_epsilon)
+        return normed
+
+    def _each_row(self, kernel: object, target: Tensor, *arguments: object) -> None:
+        grid, width = (self._bucket.rows,), target.shape[1]
+        self._gpu.run(kernel, grid, target, *arguments, width=width, tile=next_power_of_2(width))
+
+    def _buffer(self, role: str, *row: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        key = role, row, dtype
+        if key not in self._buffers:
+            shape = self._most_rows, *row
+            self._buffers[key] = torch.empty(shape, dtype=dtype, device=self.device)
+        return self._buffers[key]
+
+
+def _parameters(norm: Norm | None) -> tuple[Tensor | None, Tensor | None]:
+    return (norm.weight, norm.bias) if norm else (None, None)
