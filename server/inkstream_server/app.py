@@ -11,6 +11,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
 from inkstream.language_model import LanguageModel
+from inkstream_server import openai
 from inkstream_server.access import Access
 from inkstream_server.bodies import JsonBodies
 from inkstream_server.errors import ErrorBody, handle_errors
@@ -45,6 +46,6 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
         },
     )
     handle_errors(app)
-    for routes in (generate, tokenizer, status, playground):
+    for routes in (generate, openai, tokenizer, status, playground):
         app.include_router(routes.router)
     return app

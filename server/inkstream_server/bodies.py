@@ -1,18 +1,34 @@
 """Reads request bodies within their limit, and has FastAPI take each one as JSON."""
 
 from difflib import get_close_matches
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inkstream.errors import RequestError
-from inkstream_server.errors import HttpError
+from inkstream_server.errors import LONGEST_QUOTED_NAME, HttpError
 from inkstream_server.settings import MAX_BODY_BYTES
 
-LONGEST_QUOTED_NAME = 64
+Text = Annotated[str, Tag("<str>")]
+Ids = Annotated[list[int], Field(fail_fast=True), Tag("<list>")]
+
+
+def shape_of(value: object) -> str:
+    """The tag that picks one member of a union, so that an error speaks of that member alone."""
+    return f"<{type(value).__name__}>"
+
+
+TextOrIds = Annotated[
+    Text | Ids,
+    Discriminator(
+        shape_of,
+        custom_error_type="prompt_type",
+        custom_error_message="Input should be text or a list of token ids",
+    ),
+]
 
 
 class Body(BaseModel):
@@ -23,10 +39,11 @@ class Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_fields(cls, data: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for name in data if isinstance(data, dict) else ():
-            if name not in cls.model_fields:
+            if name not in known:
                 name = name[:LONGEST_QUOTED_NAME].encode(errors="backslashreplace").decode()
-                nearest = get_close_matches(name, cls.model_fields, n=1, cutoff=0)[0]
+                nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
                 raise RequestError(f"unknown field {name!r}: did you mean {nearest!r}?", name)
         return data
 

@@ -21,6 +21,7 @@ ERROR_TYPES = {
     503: "unavailable_error",
 }
 CLIENT_GONE = 499  # never sent, as nobody is left to read it
+LONGEST_QUOTED_NAME = 64
 
 
 class ErrorDetail(BaseModel):
@@ -83,7 +84,15 @@ def first_problem(problems: Sequence[Any], skip: int = 0) -> RequestError:
         return RequestError(f"the body is not valid JSON: {cause} (character {problem['loc'][1]})")
     if not (place := problem["loc"][skip:]):
         return RequestError("the body must be a JSON object")
-    return RequestError(f"{place[0]}: {problem['msg']}", str(place[0]))
+    path = "".join(map(_step_into, place[1:]))
+    return RequestError(f"{place[0]}{path}: {problem['msg']}", str(place[0]))
+
+
+def _step_into(part: str | int) -> str:
+    """What is neither an index nor a name is a union's tag, or a key that the client made up."""
+    if isinstance(part, int):
+        return f"[{part}]"
+    return f".{part[:LONGEST_QUOTED_NAME]}" if part.isidentifier() else ""
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncGenerator
 from concurrent.futures import Future
 from contextlib import aclosing
+from typing import NamedTuple
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
@@ -19,19 +20,32 @@ Update = tuple[int, Token | Completion]
 """A sequence's number, with its next token or its end."""
 
 
+class EncodedPrompt(NamedTuple):
+    ids: list[int]
+    scores: list[Token]
+    """If asked for, the tokens after the first. All are here before the sequence's first update."""
+
+
 class Job:
     def __init__(self, receive: Receive) -> None:
-        self._receive = receive
+        self.prompts: list[EncodedPrompt] = []
+        """Of each sequence."""
         self._loop = asyncio.get_running_loop()
         self._futures: list[Future[Completion]] = []
         self._inbox: deque[tuple[int, Token | Future[Completion]]] = deque()
         self._ready = asyncio.Event()
         self._signalled = False
+        self._cancelled = False
+        self._watcher = asyncio.create_task(self._cancel_on_disconnect(receive))
 
-    def add(self, future: Future[Completion]) -> None:
-        """Take charge of the next sequence."""
+    def add(self, future: Future[Completion], prompt: EncodedPrompt) -> None:
+        """Take charge of the next sequence. Safe from any thread."""
         number = len(self._futures)
+        self.prompts.append(prompt)
         self._futures.append(future)
+        if self._cancelled:
+            future.cancel()
+            raise ClientDisconnect
         future.add_done_callback(lambda _: self.post(number, future))
 
     def post(self, number: int, news: Token | Future[Completion]) -> None:
@@ -42,12 +56,13 @@ class Job:
             self._loop.call_soon_threadsafe(self._ready.set)
 
     def cancel(self) -> None:
+        self._cancelled = True
+        self._watcher.cancel()
         for future in self._futures:
             future.cancel()
 
     async def updates(self) -> AsyncGenerator[list[Update], None]:
         """Batches of news until every sequence has ended. One's error is raised, and ends all."""
-        watcher = asyncio.create_task(self._cancel_on_disconnect())
         unfinished = len(self._futures)
         try:
             while unfinished:
@@ -69,7 +84,6 @@ class Job:
                         unfinished -= 1
                 yield batch
         finally:
-            watcher.cancel()
             self.cancel()
 
     async def completions(self) -> list[Completion]:
@@ -79,7 +93,7 @@ class Job:
                 pass
         return [future.result() for future in self._futures]
 
-    async def _cancel_on_disconnect(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
+    async def _cancel_on_disconnect(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
             pass
         self.cancel()

@@ -1,9 +1,10 @@
 """The one way from a route to the model."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
+from itertools import product
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
@@ -11,13 +12,19 @@ from fastapi import Depends, Request
 from inkstream.errors import RequestError
 from inkstream.language_model import LanguageModel, Prompt
 from inkstream.options import GenerateOptions
-from inkstream_server.job import Job
+from inkstream.results import Token
+from inkstream.text.chat import ChatTemplate
+from inkstream_server.job import EncodedPrompt, Job
 from inkstream_server.settings import MAX_RECOMPUTED_TOKENS, Settings
 
 Result = TypeVar("Result")
 
 LONGEST_INLINE_INPUT = 2048
 """In characters or tokens. Work on anything longer would pause the streams."""
+ITEM_SIZE = 32
+"""What a sequence or a message costs to handle, apart from its text, in the same unit."""
+MAX_SEQUENCES = 256
+"""In one request."""
 
 
 class Service:
@@ -25,6 +32,12 @@ class Service:
         self.model = model
         self.settings = settings
         self._worker = ThreadPoolExecutor(1)  # one at a time, as tokenizing takes much memory
+        self._compilers = ThreadPoolExecutor(2)  # of grammars, which no long prompt may hold up
+
+    @cached_property
+    def chat_template(self) -> ChatTemplate:
+        """Made on first use, so that a model without a sound one still serves plain prompts."""
+        return ChatTemplate(self.model.tokenizer)
 
     async def run(self, size: int, work: Callable[[], Result]) -> Result:
         """Do work that grows with an input's `size`, off the event loop if that is large."""
@@ -33,31 +46,81 @@ class Service:
         return await asyncio.get_running_loop().run_in_executor(self._worker, work)
 
     async def start(
-        self, request: Request, prompt: Prompt, options: GenerateOptions, stream: bool
+        self,
+        request: Request,
+        prompts: Sequence[Prompt],
+        options: GenerateOptions,
+        stream: bool,
+        *,
+        choices: int = 1,
+        score_prompts: bool = False,
     ) -> Job:
-        """Validate and admit a request, so that a refusal comes before a stream's first byte."""
-        model, job = self.model, Job(request.receive)
+        """Admit `choices` sequences of each prompt, in that order, or refuse them all.
+
+        A refusal thus comes before a stream's first byte.
+        """
+        model, count = self.model, len(prompts) * choices
+        self._check_count(count, "n" if choices > 1 else "prompt")
         scope = request.user if self.settings.shares_prefixes else None
+        job = Job(request.receive)
+
+        def encode() -> list[list[int]]:
+            encoded = [model.encode(prompt, options) for prompt in prompts]
+            _check_work(
+                [len(ids) for ids in encoded] * choices, options, model.config.max_positions
+            )
+            return encoded
 
         def submit() -> None:
-            ids = model.encode(prompt, options)
-            _check_recomputation(len(ids), options, model.config.max_positions)
-            on_token = partial(job.post, 0) if stream else None
-            job.add(model.engine.submit(ids, options, on_token, cache_scope=scope))
+            for number, (ids, choice) in enumerate(product(encoded, range(choices))):
+                scores: list[Token] = []
+                future = model.engine.submit(
+                    ids,
+                    options,
+                    partial(job.post, number) if stream else None,
+                    on_prompt_token=scores.append if score_prompts else None,
+                    # Without a seed each choice draws its own, which then replays it alone.
+                    choice=0 if options.seed is None else choice,
+                    cache_scope=scope,
+                )
+                job.add(future, EncodedPrompt(ids, scores))
 
-        await self.run(len(prompt), submit)
+        try:
+            encoded = await self.run(sum(map(len, prompts)) + count * ITEM_SIZE, encode)
+            if options.constrained:
+                await asyncio.get_running_loop().run_in_executor(self._compilers, submit)
+            else:
+                await self.run(sum(map(len, encoded)) * choices + count * ITEM_SIZE, submit)
+        except BaseException:
+            job.cancel()
+            raise
         return job
 
     def close(self) -> None:
         self._worker.shutdown(cancel_futures=True)
+        self._compilers.shutdown(cancel_futures=True)
+
+    def _check_count(self, sequences: int, param: str) -> None:
+        """More than an idle engine admits is not worth a 429, as no later try can succeed."""
+        engine, limit = self.model.engine, MAX_SEQUENCES
+        if engine.max_queue is not None:
+            limit = min(limit, engine.backend.capacity.max_batch + engine.max_queue)
+        if sequences > limit:
+            raise RequestError(
+                f"the prompts times n make {sequences} sequences, and the limit is {limit}. "
+                "Split the request",
+                param,
+            )
 
 
-def _check_recomputation(prompt_tokens: int, options: GenerateOptions, context: int) -> None:
-    options.check_fit(prompt_tokens, context)
-    growing = range(prompt_tokens, min(context + 1, prompt_tokens + options.max_new_tokens))
-    recomputed = (options.max_new_tokens - len(growing)) * context
-    if not options.use_cache:
-        recomputed += sum(growing)
+def _check_work(prompt_lengths: list[int], options: GenerateOptions, context: int) -> None:
+    options.check_fit(max(prompt_lengths), context)
+    recomputed = 0
+    for length in prompt_lengths:
+        growing = range(length, min(context + 1, length + options.max_new_tokens))
+        recomputed += (options.max_new_tokens - len(growing)) * context
+        if not options.use_cache:
+            recomputed += len(growing) * (growing.start + growing.stop - 1) // 2
     if recomputed > MAX_RECOMPUTED_TOKENS:
         cause = "sliding the window" if options.use_cache else "use_cache=false"
         raise RequestError(

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import aclosing
-from typing import Protocol
+from typing import Any, Protocol
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -53,3 +53,9 @@ class EventStream(Response):
         finally:
             self._job.cancel()
         await send({"type": "http.response.body", "body": last_words.encode()})
+
+
+MAY_STREAM: dict[int | str, dict[str, Any]] = {
+    200: {"content": {EventStream.media_type: {"schema": {"type": "string"}}}}
+}
+"""The `responses` of a route that answers either with JSON or with events."""

@@ -1,28 +1,18 @@
 """POST /generate."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Discriminator, Field, Tag
 
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
-from inkstream_server.bodies import Body
+from inkstream_server.bodies import Body, TextOrIds
 from inkstream_server.errors import HttpError
 from inkstream_server.service import CurrentService
-from inkstream_server.streaming import EventStream
+from inkstream_server.streaming import MAY_STREAM, EventStream
 from inkstream_server.wire import JsonResponse, event, to_json
 
 router = APIRouter()
-
-TextOrIds = Annotated[
-    Annotated[str, Tag("str")] | Annotated[list[int], Field(fail_fast=True), Tag("list")],
-    Discriminator(
-        lambda prompt: type(prompt).__name__,
-        custom_error_type="prompt_type",
-        custom_error_message="Input should be text or a list of token ids",
-    ),
-]
 
 
 class GenerateBody(Body, GenerateOptions, frozen=True):
@@ -47,16 +37,12 @@ class Events:
         return event(to_json(error.body), "error")
 
 
-@router.post(
-    "/generate",
-    response_model=Completion,
-    responses={200: {"content": {EventStream.media_type: {"schema": {"type": "string"}}}}},
-)
+@router.post("/generate", response_model=Completion, responses=MAY_STREAM)
 async def generate(body: GenerateBody, request: Request, service: CurrentService) -> Response:
     """Continue a prompt, as one JSON object or as a stream of events."""
     accepts_events = EventStream.media_type in request.headers.get("accept", "")
     stream = accepts_events if body.stream is None else body.stream
-    job = await service.start(request, body.prompt, body, stream)
+    job = await service.start(request, [body.prompt], body, stream)
     if stream:
         return EventStream(job, Events())
     (completion,) = await job.completions()
