@@ -1,0 +1,44 @@
+"""The Python client for an Inkstream server.
+
+`calls`, `events` and `retries` hold the logic and do no I/O. `blocking` and `asynchronous` only
+move bytes and wait.
+"""
+
+from inkstream_client.asynchronous import AsyncClient, AsyncStream
+from inkstream_client.blocking import Client, Stream
+from inkstream_client.errors import (
+    AccessError,
+    InkstreamError,
+    InvalidRequestError,
+    NetworkError,
+    QueueFullError,
+    ServerError,
+    StreamCutError,
+    TimedOutError,
+    UnavailableError,
+)
+from inkstream_client.options import GenerateOptions
+from inkstream_client.results import Alternative, Completion, Info, Limits, Token, Usage
+
+__all__ = [
+    "AccessError",
+    "Alternative",
+    "AsyncClient",
+    "AsyncStream",
+    "Client",
+    "Completion",
+    "GenerateOptions",
+    "Info",
+    "InkstreamError",
+    "InvalidRequestError",
+    "Limits",
+    "NetworkError",
+    "QueueFullError",
+    "ServerError",
+    "Stream",
+    "StreamCutError",
+    "TimedOutError",
+    "Token",
+    "UnavailableError",
+    "Usage",
+]

@@ -1,0 +1,78 @@
+"""Where requests go, what each one says, and how its answer is read."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, Generic, TypeVar
+
+import httpx
+
+from inkstream_client.errors import MALFORMED, from_malformed
+from inkstream_client.options import GenerateOptions, Prompt
+from inkstream_client.results import Completion, read_completion, read_info
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+CONNECT_SECONDS = 5.0
+
+Result = TypeVar("Result")
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+
+
+def connect(kind: type[Http], url: str | None, api_key: str | None, timeout: float | None) -> Http:
+    """An httpx client of either kind, with the environment filling in what is None."""
+    if url is None:
+        url = os.environ.get("INKSTREAM_URL") or DEFAULT_URL
+    if api_key is None:
+        api_key = os.environ.get("INKSTREAM_API_KEY", "")
+    if not url.startswith(("http://", "https://")):
+        raise ValueError(f"the URL must begin with http:// or https://, as in {DEFAULT_URL}")
+    # httpx would refuse such a key too, but with the key in its message.
+    if not (api_key := api_key.strip()).isprintable():
+        raise ValueError("the API key has a line break or another control character in it")
+    return kind(
+        base_url=url,
+        headers={b"Authorization": f"Bearer {api_key}".encode()} if api_key else None,
+        timeout=httpx.Timeout(timeout, connect=min(timeout or CONNECT_SECONDS, CONNECT_SECONDS)),
+        limits=httpx.Limits(max_keepalive_connections=20),  # no cap in use: the server batches
+    )
+
+
+@dataclass(frozen=True)
+class Call(Generic[Result]):
+    path: str
+    read: Callable[[Any], Result]
+    body: dict[str, object] | None = None
+
+    def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+        if self.body is None:
+            return http.build_request("GET", self.path)
+        # httpx's own encoder fails on NaN and lone surrogates, which the server refuses by name.
+        content, headers = json.dumps(self.body), {"Content-Type": "application/json"}
+        return http.build_request("POST", self.path, content=content, headers=headers)
+
+    def result(self, response: httpx.Response) -> Result:
+        try:
+            return self.read(response.json())
+        except MALFORMED as error:
+            raise from_malformed() from error
+
+
+INFO = Call("/info", read_info)
+HEALTH: Call[bool] = Call("/health", lambda data: data["status"] == "ok")
+
+
+def generate(prompt: Prompt, options: GenerateOptions, stream: bool) -> Call[Completion]:
+    if "stream" in options:
+        raise TypeError("stream is not an option: call generate() or stream()")
+    return Call("/generate", read_completion, {"prompt": prompt, **options, "stream": stream})
+
+
+def tokenize(text: str, add_special_tokens: bool) -> Call[list[int]]:
+    body = {"prompt": text, "add_special_tokens": add_special_tokens}
+    return Call("/tokenize", itemgetter("tokens"), body)
+
+
+def detokenize(tokens: list[int]) -> Call[str]:
+    return Call("/detokenize", itemgetter("prompt"), {"tokens": tokens})

@@ -1,0 +1,83 @@
+"""Turns the bytes of a stream of server-sent events into tokens and a result."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import httpx
+
+from inkstream_client.errors import (
+    MALFORMED,
+    InkstreamError,
+    NetworkError,
+    StreamCutError,
+    from_event,
+    from_malformed,
+    network_errors,
+)
+from inkstream_client.results import Completion, Token, read_completion, read_token
+
+
+class EventReader:
+    """Lines are split as bytes, because text would also be split at U+2028."""
+
+    def __init__(self) -> None:
+        self._unfinished_line = bytearray()
+        self._name = b""
+        self._data: list[bytes] = []
+        self._tokens: list[Token] = []
+        self._result: Completion | None = None
+
+    @property
+    def result(self) -> Completion:
+        if self._result is None:
+            raise InkstreamError("a stream has no result until it has been read to its end")
+        return self._result
+
+    @contextmanager
+    def reading(self, response: httpx.Response) -> Iterator[None]:
+        """Surrounds the loop that calls `feed`, and fails unless that reached the `done` event."""
+        if response.is_closed:
+            raise InkstreamError("the stream is closed: it can be read only once")
+        if not response.headers.get("content-type", "").startswith("text/event-stream"):
+            raise from_malformed()
+        try:
+            with network_errors(lost=StreamCutError):
+                yield
+        except NetworkError:
+            if self._result is None:
+                raise
+        if self._result is None:
+            raise StreamCutError("the stream ended before the server had finished")
+
+    def feed(self, chunk: bytes) -> Iterator[Token]:
+        """The tokens that `chunk` completes. It may begin and end anywhere."""
+        ended, newline, rest = chunk.rpartition(b"\n")
+        lines = []
+        if newline:
+            lines = b"".join([self._unfinished_line, ended, newline]).splitlines()
+            self._unfinished_line.clear()
+        self._unfinished_line += rest
+        for line in lines:
+            field, _, value = line.partition(b":")  # a comment is a field with no name
+            if field == b"event":
+                self._name = value.strip()
+            elif field == b"data":
+                self._data.append(value)
+            elif not line and (token := self._end_event()):
+                yield token
+
+    def _end_event(self) -> Token | None:
+        name, data = self._name, b"\n".join(self._data)
+        self._name, self._data = b"", []
+        try:
+            if name == b"token":
+                self._tokens.append(read_token(json.loads(data.decode())))
+                return self._tokens[-1]
+            if name == b"done":
+                self._result = read_completion(json.loads(data), self._tokens)
+            elif name == b"error":
+                raise from_event(json.loads(data))
+        except MALFORMED as error:
+            raise from_malformed() from error
+        return None

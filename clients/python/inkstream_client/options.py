@@ -1,0 +1,46 @@
+"""What a caller may ask for. The server alone validates it, and supplies the defaults."""
+
+from typing import Any, Literal, TypedDict
+
+Prompt = str | list[int]
+
+
+class GenerateOptions(TypedDict, total=False):
+    """The keyword arguments of `generate` and `stream`."""
+
+    max_new_tokens: int
+    """How long the answer may get. 16 by default."""
+    temperature: float
+    """Higher is more adventurous, and 0 always takes the likeliest token. 1 by default."""
+    top_k: int
+    """Draw from only this many of the likeliest tokens. 0 is off."""
+    top_p: float
+    """Draw from only the likeliest tokens that together have this probability. 1 is off."""
+    min_p: float
+    """Draw from only tokens with at least this share of the best one's probability. 0 is off."""
+    repetition_penalty: float
+    """Above 1, makes tokens that the prompt or the answer already has less likely."""
+    no_repeat_ngram_size: int
+    """Forbid any run of this many tokens from occurring twice. 0 is off."""
+    presence_penalty: float
+    """From -2 to 2: lowers the logit of each token that the answer already has."""
+    frequency_penalty: float
+    """From -2 to 2: the same, but for every occurrence."""
+    logit_bias: dict[int, float] | None
+    """What to add to the logits of some token ids, from -100 to 100."""
+    seed: int | None
+    """Pass an earlier result's seed to get that result again."""
+    stop: str | list[str] | None
+    """End just before any of these strings."""
+    ignore_eos: bool
+    """Do not end at the end-of-text token."""
+    logprobs: int | None
+    """Give each token its log-probability and this many alternatives, up to 20."""
+    json_schema: dict[str, Any] | None
+    """Write only JSON that fits this schema."""
+    regex: str | None
+    """Write only text that matches this regular expression."""
+    use_cache: bool
+    """False does without the KV cache: the same answer, far more slowly."""
+    overflow: Literal["error", "slide"]
+    """What to do when the context is too short: refuse (the default), or drop the oldest tokens."""
