@@ -1,7 +1,7 @@
 """The shape of a decoder. Every supported model family is a value of `GptConfig`."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 import torch
 
@@ -58,6 +58,19 @@ class GptConfig:
 
     tied_head: bool = True
     head_bias: bool = False
+
+    @classmethod
+    def sinusoidal(cls, **fields: Any) -> Self:
+        """Fixed positions, ReLU, no attention projection and an untied head, at any size."""
+        variant: dict[str, Any] = {
+            "positions": "sinusoidal",
+            "activation": "relu",
+            "attention_projection": False,
+            "tied_head": False,
+            "head_bias": True,
+            "initialization": "torch",
+        }
+        return cls(**variant | fields)
 
     def __post_init__(self) -> None:
         self._check_fields()
