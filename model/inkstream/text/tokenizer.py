@@ -16,6 +16,7 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(0x100 + rank): byte for rank, byte in enumerate(_UNPRINTABLE)
 }
 _BYTE_TOKEN = re.compile("<0x([0-9A-F]{2})>")
+_NO_SUCH_TOKEN = "<a token that no vocabulary has>"
 
 
 def _byte_level(token: str) -> bytes:
@@ -63,6 +64,9 @@ class Tokenizer:
     ) -> None:
         raw.no_truncation()  # a saved tokenizer remembers the settings of its last use
         raw.no_padding()
+        if isinstance(raw.model, tokenizers.models.BPE) and raw.model.unk_token is None:
+            # BPE silently drops what it cannot spell, but fails if its stand-in is missing too.
+            raw.model.unk_token = _NO_SUCH_TOKEN
         self.raw = raw
         self.size: int = min(raw.get_vocab_size(), model_vocabulary)
         """Ids below this are known both to the tokenizer and to the model."""
@@ -89,9 +93,14 @@ class Tokenizer:
                 f"prompt is not valid Unicode: character {error.start} is a lone surrogate",
                 "prompt",
             ) from None
-        # Of the two, only the batch method lets other threads run meanwhile.
-        (encoding,) = self.raw.encode_batch_fast([text], add_special_tokens=add_special_tokens)
-        ids: list[int] = encoding.ids
+        if (ids := self._try_encode(text, add_special_tokens)) is None:
+            unknown = self._find_unknown(text)
+            points = " ".join(f"U+{ord(character):04X}" for character in unknown)
+            raise RequestError(
+                f"prompt has the character {unknown!r} ({points}), which is not in the model's "
+                "vocabulary. Remove or replace it",
+                "prompt",
+            )
         return ids
 
     def decode(self, tokens: list[int]) -> str:
@@ -111,6 +120,26 @@ class Tokenizer:
                 raise RequestError(
                     f"{param} has token id {token!r}, but ids run from 0 to {self.size - 1}", param
                 )
+
+    def _try_encode(self, text: str, add_special_tokens: bool = False) -> list[int] | None:
+        """None if the vocabulary cannot spell all of `text`."""
+        try:
+            # Of the two, only the batch method lets other threads run meanwhile.
+            (encoding,) = self.raw.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        except Exception as error:  # tokenizers has no error types
+            if _NO_SUCH_TOKEN in str(error):
+                return None
+            raise
+        ids: list[int] = encoding.ids
+        return ids
+
+    def _find_unknown(self, text: str) -> str:
+        """The first character that cannot be spelt, or a pair that is normalised into one."""
+        if middle := len(text) // 2:
+            for half in (text[:middle], text[middle:]):
+                if self._try_encode(half) is None:
+                    return self._find_unknown(half)
+        return text[max(0, middle - 1) : middle + 1]
 
     def _token_bytes(self, token: int) -> bytes:
         if token in self._added:
