@@ -19,12 +19,13 @@ from inkstream.checkpoints.files import (
 from inkstream.checkpoints.gpt2 import GPT2
 from inkstream.checkpoints.hub import locate
 from inkstream.checkpoints.llama import LLAMA, QWEN2, QWEN3
+from inkstream.checkpoints.native import MODEL_TYPE, NATIVE
 from inkstream.checkpoints.weights import Weights
 from inkstream.config import GptConfig
 from inkstream.errors import CheckpointError
 from inkstream.text.tokenizer import Tokenizer
 
-FAMILIES = {"gpt2": GPT2, "llama": LLAMA, "qwen2": QWEN2, "qwen3": QWEN3}
+FAMILIES = {"gpt2": GPT2, "llama": LLAMA, "qwen2": QWEN2, "qwen3": QWEN3, MODEL_TYPE: NATIVE}
 """By the `model_type` of config.json."""
 
 

@@ -10,6 +10,7 @@ from inkstream.errors import InkstreamError
 from inkstream_server.cli.bench import bench
 from inkstream_server.cli.generate import generate
 from inkstream_server.cli.serve import serve
+from inkstream_server.cli.train import train
 from inkstream_server.errors import first_problem
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (serve, generate, bench):
+for command in (serve, generate, train, bench):
     app.command()(command)
 
 

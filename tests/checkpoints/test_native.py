@@ -1,0 +1,71 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from tests.support.models import VARIANTS, byte_tokenizer, random_gpt
+
+from inkstream import GPT
+from inkstream.checkpoints.checkpoint import read_checkpoint
+from inkstream.checkpoints.native import write_checkpoint
+from inkstream.errors import CheckpointError
+from inkstream.training.run import open_run
+
+VERSION_1 = Path(__file__).with_name("native_version_1")
+"""Never write these files anew: they stand for the checkpoints that users have."""
+
+
+def read_gpt(folder):
+    checkpoint = read_checkpoint(folder)
+    model = GPT(checkpoint.config).eval()
+    model.load_state_dict(checkpoint.weights)
+    return model, checkpoint.tokenizer
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(VERSION_1 / "model", tmp_path / "model")
+
+
+def test_a_version_1_checkpoint_gives_the_same_logits():
+    model, tokenizer = read_gpt(VERSION_1 / "model")
+    expected = load_file(VERSION_1 / "expected.safetensors")
+    ids = torch.tensor([tokenizer.encode("a bee, 猫")])
+    assert torch.equal(ids, expected["ids"])
+    torch.testing.assert_close(model(ids), expected["logits"], atol=1e-5, rtol=0)
+
+
+def test_a_version_1_run_can_be_resumed(copy):
+    with open_run(VERSION_1 / "text.txt", copy, resume=True, steps=44, device="cpu") as run:
+        assert run.trainer.validation_loss() == pytest.approx(run.best.validation_loss, abs=1e-5)
+        assert [report.step for report in run.steps()] == [41, 42, 43, 44]
+
+
+@pytest.mark.parametrize("config", VARIANTS.values(), ids=VARIANTS)
+def test_any_model_comes_back_as_it_was_saved(tmp_path, config):
+    saved = random_gpt(config)
+    write_checkpoint(tmp_path / "new", saved, byte_tokenizer())
+    model, tokenizer = read_gpt(tmp_path / "new")
+    assert model.config == config
+    torch.testing.assert_close(model.state_dict(), saved.state_dict(), atol=0, rtol=0)
+    assert tokenizer.encode("naïve") == byte_tokenizer().encode("naïve").ids
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "format_version 2 is not supported.*Upgrade"),
+        ({"format_version": None}, "format_version None is not supported"),
+        ({"sliding_window": 4}, r"config.json cannot be read \(sliding_window: Unexpected"),
+        ({"tanh_gelu": "false"}, "tanh_gelu: Input should be a valid boolean"),
+        ({"heads": 3}, "must divide by heads 3"),
+        ({"layers": 2}, "lacks tensor blocks.1"),
+    ],
+)
+def test_a_config_that_is_not_understood_is_refused(copy, change, message):
+    path = copy / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(CheckpointError, match=message):
+        read_checkpoint(copy)
