@@ -2,17 +2,19 @@
 
 import json
 import sys
+import time
 from typing import Annotated, Any
 
 import typer
 
 from inkstream.errors import InkstreamError
-from inkstream.language_model import DEFAULT_MODEL, load
+from inkstream.language_model import DEFAULT_MODEL, LanguageModel, load
 from inkstream.options import GenerateOptions
 from inkstream_server.cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFlag, setting
 from inkstream_server.wire import to_json
 
 DEFAULTS = GenerateOptions()
+WARM_UP_TOKENS = 4
 
 
 def _option(field: str) -> Any:
@@ -53,6 +55,9 @@ def generate(
     regex: Annotated[str | None, _option("regex")] = None,
     use_cache: Annotated[bool, _option("use_cache")] = DEFAULTS.use_cache,
     overflow: Annotated[str, _option("overflow")] = DEFAULTS.overflow,
+    benchmark: Annotated[
+        bool, typer.Option("--benchmark", help="Print tokens/s with and without the KV cache.")
+    ] = False,
     device: DeviceFlag = "auto",
     precision: PrecisionFlag = 16,
     threads: ThreadsFlag = None,
@@ -62,12 +67,39 @@ def generate(
     fields |= {"stop": stop, "logit_bias": _biases(logit_bias or [])}
     fields["json_schema"] = None if json_schema is None else _schema(json_schema)
     options = GenerateOptions(**fields)
+    if benchmark and not (use_cache and logprobs is None and max_new_tokens):
+        raise InkstreamError(
+            "--benchmark times new tokens both with and without the cache, and prints none. "
+            "Leave out --no-use-cache, --logprobs and --max-new-tokens 0"
+        )
     with load(model, device=device, precision=precision, threads=threads, max_batch=1) as loaded:
+        if benchmark:
+            _benchmark(loaded, prompt, options)
+            return
         for token in loaded.stream(prompt, options):
             sys.stdout.write(token.text if logprobs is None else f"{to_json(token)}\n")
             sys.stdout.flush()
     if logprobs is None:
         sys.stdout.write("\n")
+
+
+def _benchmark(model: LanguageModel, prompt: str, options: GenerateOptions) -> None:
+    """Both runs have one seed, and go to the engine directly so that no prefix is reused."""
+    ids = model.encode(prompt, options)
+    brief = {"max_new_tokens": min(WARM_UP_TOKENS, options.max_new_tokens)}
+    seed = model.engine.submit(ids, options.model_copy(update=brief)).result().seed
+    rates, answers = [], []
+    print(f"{'':13}  {'tokens':>7}  {'seconds':>8}  {'tokens/s':>9}")
+    for label, use_cache in [("with cache", True), ("without cache", False)]:
+        timed = options.model_copy(update={"seed": seed, "use_cache": use_cache})
+        began = time.perf_counter()
+        tokens = model.engine.submit(ids, timed).result().tokens
+        seconds = time.perf_counter() - began
+        rates.append(len(tokens) / seconds)
+        answers.append(tokens)
+        print(f"{label:13}  {len(tokens):7}  {seconds:8.3f}  {rates[-1]:9.1f}", flush=True)
+    agreement = "the same" if answers[0] == answers[1] else "different"
+    print(f"With the cache it is {rates[0] / rates[1]:.1f}x as fast, and gives {agreement} tokens.")
 
 
 def _biases(pairs: list[str]) -> dict[int, float]:
