@@ -1,0 +1,69 @@
+"""Real checkpoints on real text, against transformers in float32."""
+
+from contextlib import closing
+from functools import cache
+from pydoc_data.topics import topics
+
+import pytest
+import torch
+from tests.support.backends import TOLERANCES, logits_of
+from torch.nn.functional import kl_div
+from transformers import AutoModelForCausalLM
+
+from inkstream import GPT, GenerateOptions, generate, load
+from inkstream.backends.choice import create_backend
+from inkstream.checkpoints.checkpoint import read_checkpoint
+from inkstream.checkpoints.hub import locate
+
+GPT2 = "openai-community/gpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT = "The lighthouse keeper climbed the stairs and"
+TEXT_TOKENS = 384
+NEW_TOKENS = 16
+
+
+def oracle(name):
+    folder = locate(name, vet=lambda _: None)
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
+
+
+@cache
+def scored_text(name):
+    text = " ".join(topics["execmodel"].split())
+    ids = read_checkpoint(name).tokenizer.encode(text)[:TEXT_TOKENS]
+    assert len(ids) == TEXT_TOKENS
+    return ids, oracle(name)(torch.tensor([ids])).logits[0]
+
+
+@pytest.fixture(scope="module")
+def greedy_ids():
+    """The prompt's ids, and then transformers' continuation of them."""
+    ids = torch.tensor([read_checkpoint(GPT2).tokenizer.encode(PROMPT)])
+    return oracle(GPT2).generate(ids, do_sample=False, max_new_tokens=NEW_TOKENS)
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOLLM2], ids=["gpt2", "smollm2"])
+def test_mean_kl_from_float32(name, any_backend):
+    (ids, expected), checkpoint = scored_text(name), read_checkpoint(name)
+    with closing(create_backend(checkpoint.config, checkpoint.weights, **any_backend)) as backend:
+        logits = logits_of(backend, ids)
+    ours, theirs = logits.double().log_softmax(-1), expected.double().log_softmax(-1)
+    mean_kl = kl_div(ours, theirs, log_target=True, reduction="batchmean").item()
+    assert mean_kl <= TOLERANCES[backend.precision].mean_kl
+
+
+def test_the_engine_gives_transformers_greedy_tokens(greedy_ids, any_backend):
+    with load(GPT2, **any_backend) as model:
+        completion = model.generate(PROMPT, temperature=0, max_new_tokens=NEW_TOKENS)
+    assert [token.id for token in completion.tokens] == greedy_ids[0, -NEW_TOKENS:].tolist()
+    assert PROMPT + completion.text == model.tokenizer.decode(greedy_ids[0].tolist())
+
+
+def test_the_module_gives_transformers_greedy_tokens(greedy_ids):
+    checkpoint = read_checkpoint(GPT2)
+    with torch.device("meta"):
+        model = GPT(checkpoint.config)
+    model.load_state_dict(checkpoint.weights, assign=True)
+    for use_cache in (True, False):
+        options = GenerateOptions(temperature=0, max_new_tokens=NEW_TOKENS, use_cache=use_cache)
+        assert torch.equal(generate(model, greedy_ids[:, :-NEW_TOKENS], options), greedy_ids)

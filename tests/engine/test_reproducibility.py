@@ -1,0 +1,129 @@
+"""With a seed, ids and log-probabilities are the same to the bit, whatever else is going on."""
+
+import pytest
+from tests.support.backends import Watched, random_ids
+from tests.support.models import VARIANTS, tiny_model
+from tests.support.serving import Gate
+
+from inkstream import GenerateOptions
+
+SYSTEM = random_ids(200)
+COMMON = {"max_new_tokens": 24, "logprobs": 5, "ignore_eos": True}
+REQUESTS = [
+    (SYSTEM + random_ids(length, seed), GenerateOptions(seed=seed, **COMMON, **fields))
+    for seed, (length, fields) in enumerate(
+        [
+            (101, {}),
+            (7, {"temperature": 0.8, "top_k": 40}),
+            (285, {"top_p": 0.9, "repetition_penalty": 1.3, "frequency_penalty": 0.5}),
+            (56, {"temperature": 0, "no_repeat_ngram_size": 2}),
+            (300, {"min_p": 0.05}),  # outgrows the context, so that its window slides
+            (130, {"logit_bias": {5: 3.0}}),
+        ],
+        start=1,
+    )
+]
+LEAST_ROWS = sum(len(prompt) + COMMON["max_new_tokens"] - 1 for prompt, _ in REQUESTS)
+
+
+@pytest.fixture(scope="module", params=["gpt2", "llama", "qwen3"])
+def start(request, tuned_backend):
+    """Makes the same model again, with a `Gate` and a `Watched` back end."""
+
+    def start(threads=1, **limits):
+        gate = Gate()
+        model = tiny_model(
+            VARIANTS[request.param],
+            wrap=lambda backend: gate.around(Watched(backend, **limits)),
+            threads=threads,
+            **tuned_backend,
+        )
+        model.gate = gate
+        return model
+
+    return start
+
+
+def together(model, requests=REQUESTS, cache_scope=None):
+    model.gate.allow(0)
+    futures = [model.engine.submit(*request, cache_scope=cache_scope) for request in requests]
+    model.gate.open()
+    return [future.result() for future in futures]
+
+
+def answers(completions):
+    return [completion.tokens for completion in completions]
+
+
+@pytest.fixture(scope="module")
+def alone(start):
+    with start() as model:
+        return answers(model.engine.submit(*request).result() for request in REQUESTS)
+
+
+def test_in_a_crowd(start, alone):
+    others = [(random_ids(n, n), GenerateOptions(max_new_tokens=20 + n)) for n in range(1, 41)]
+    with start() as model:
+        assert answers(together(model, others + REQUESTS[::-1]))[:-7:-1] == alone
+        assert max(map(len, model.engine.backend.steps)) > 16
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"chunk_tokens": n} for n in (1, 7, 16, 61)] + [{"threads": n} for n in (2, 3)],
+    ids=str,
+)
+def test_for_any_chunk_size_or_thread_count(start, alone, settings):
+    with start(**settings) as model:
+        assert answers(together(model, REQUESTS[:4])) == alone[:4]
+        longest = max(map(max, model.engine.backend.steps))
+    assert longest == settings.get("chunk_tokens", longest)
+
+
+def test_without_the_cache(start, alone):
+    uncached = [(ids, options.model_copy(update={"use_cache": False})) for ids, options in REQUESTS]
+    with start() as model:
+        assert answers(together(model, uncached, cache_scope="")) == alone
+        assert model.engine.backend.rows > 20 * LEAST_ROWS
+
+
+@pytest.mark.parametrize(("cache_scope", "pages"), [(None, 33), ("", 21)], ids=["own", "shared"])
+def test_after_preemption(start, alone, cache_scope, pages):
+    """The first two prompts fit the pool together, but their answers do not."""
+    with start(pages=pages) as model:
+        completions = together(model, REQUESTS[:2], cache_scope)
+        computed_once = sum(
+            usage.prompt_tokens - usage.cached_tokens + usage.completion_tokens - 1
+            for usage in (completion.usage for completion in completions)
+        )
+        assert model.engine.backend.rows > computed_once
+    assert answers(completions) == alone[:2]
+
+
+def test_with_a_cold_and_a_warm_prefix_cache(start, alone):
+    with start() as model:
+        cold, warm = (together(model, cache_scope="") for _ in range(2))
+    assert answers(cold) == answers(warm) == alone
+    assert [each.usage.cached_tokens for each in cold] == [0, 192, 192, 192, 0, 192]
+    assert [each.usage.cached_tokens for each in warm] == [288, 192, 480, 240, 0, 320]
+
+
+def test_when_pages_written_while_decoding_serve_the_next_turn(start):
+    prompt, options = REQUESTS[0]
+    with start() as model:
+        first = model.generate(prompt, options)
+        history = prompt + [token.id for token in first.tokens]
+        warm = model.generate(history, options)
+        assert warm.usage.cached_tokens == 320
+        assert warm.tokens == model.engine.submit(history, options).result().tokens
+
+
+def test_on_real_gpt2(gpt2):
+    prompt, options = gpt2.tokenizer.encode(str(list(range(100)))), REQUESTS[1][1]
+    options = options.model_copy(update={"max_new_tokens": 3})
+    alone = gpt2.engine.submit(prompt, options).result()
+    for length in (3, 11, 37):
+        gpt2.engine.submit(prompt[:length], GenerateOptions(max_new_tokens=8), cache_scope="crowd")
+    crowded = gpt2.engine.submit(prompt, options, cache_scope="crowd").result()
+    assert crowded.usage.cached_tokens == 32
+    assert crowded.tokens == alone.tokens

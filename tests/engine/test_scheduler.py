@@ -1,0 +1,208 @@
+"""The scheduler and its pages, with a stand-in for the model that checks all that it is given."""
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from inkstream.backends.interface import PAGE_SIZE, Capacity
+from inkstream.engine.pages import PagePool
+from inkstream.engine.scheduler import Scheduler
+from inkstream.engine.sequence import Sequence
+
+CONTEXT = 5 * PAGE_SIZE
+
+
+def next_token(window):
+    return sum(window) % 3
+
+
+class Bench:
+    """Runs plans as a back end would. A slot holds all the tokens that made it."""
+
+    def __init__(self, pages=100, max_batch=8, chunk_tokens=1000):
+        self.capacity = Capacity(max_batch, chunk_tokens)
+        self.scheduler = Scheduler(PagePool(pages), self.capacity, CONTEXT)
+        self.slots = {}
+        self.drawn = {}
+        """For each unfinished sequence, the next place that must be drawn."""
+
+    def submit(self, prompt, new_tokens=1, scope=None, use_cache=True, scored=False):
+        limit, target = len(prompt) + new_tokens, 1 if scored else len(prompt)
+        scope = scope if use_cache and limit <= CONTEXT else None
+        sequence = Sequence(list(prompt), limit, target, use_cache, scope)
+        self.drawn[sequence] = target
+        self.scheduler.add(sequence)
+        return sequence
+
+    def cancel(self, sequence):
+        del self.drawn[sequence]
+        self.scheduler.remove(sequence)
+
+    def step(self):
+        """Run one step, and return the length of each span."""
+        plan = self.scheduler.schedule()
+        lengths = [len(span.tokens) for span in plan.spans]
+        assert bool(lengths) == bool(self.drawn)
+        assert len(lengths) <= self.capacity.max_batch
+        assert sum(length for length in lengths if length > 1) <= self.capacity.chunk_tokens
+        windows = [window for span in plan.spans for window in self._compute(span)]
+        rows = [target.row for target in plan.targets]
+        assert rows == sorted(set(rows))
+        for sequence, place, row in plan.targets:
+            assert place == self.drawn[sequence]
+            assert windows[row] == sequence.tokens[:place][-CONTEXT:]
+            if sequence.tokens[place] < 0:
+                sequence.tokens[place] = next_token(windows[row])
+            self.drawn[sequence] += 1
+            if place + 1 == sequence.limit:
+                del self.drawn[sequence]
+        return lengths
+
+    def _compute(self, span):
+        """Store a span, and yield the tokens that each of its rows sees."""
+        slots = [(page, offset) for page in span.pages for offset in range(PAGE_SIZE)]
+        window = self.slots[slots[span.start - 1]] if span.start else []
+        assert all(self.slots[slots[p]] == window[: p + 1] for p in range(span.start))
+        for position, token in enumerate(span.tokens, span.start):
+            assert token >= 0
+            window = self.slots[slots[position]] = [*window, token]
+            yield window
+
+    def finish(self):
+        steps = []
+        while self.drawn:
+            steps.append(self.step())
+            assert len(steps) < 20_000
+        return steps
+
+    def cached(self, prompt, scope=b"a"):
+        """Run a prompt to its end, and say how much of it the prefix cache had."""
+        sequence = self.submit(prompt, scope=scope)
+        self.finish()
+        return sequence.cached_tokens
+
+
+class Traffic(RuleBasedStateMachine):
+    """Small pools force preemption and eviction; few distinct tokens force sharing."""
+
+    @initialize(
+        pages=st.integers(5, 8),
+        max_batch=st.sampled_from([6, 3, 1]),
+        chunk_tokens=st.sampled_from([7, 16, 50, 200]),
+    )
+    def start(self, **sizes):
+        self.bench = Bench(**sizes)
+
+    @rule(
+        first_pages=st.lists(st.integers(0, 1), max_size=3) | st.just([0] * 5),
+        tail=st.sampled_from([1, 2, 13, 15, 16]),
+        new_tokens=st.sampled_from([20, 1, 2, 6, 36]),
+        scope=st.sampled_from([b"a", b"a", b"b", None]),
+        use_cache=st.sampled_from([True, True, True, False]),
+        scored=st.sampled_from([False, False, True]),
+        copies=st.integers(1, 3),
+    )
+    def submit(self, first_pages, tail, copies, scored, **options):
+        prompt = [token for token in first_pages for _ in range(PAGE_SIZE)] + [2] * tail
+        for _ in range(copies):
+            self.bench.submit(prompt, scored=scored and len(prompt) <= CONTEXT, **options)
+
+    @rule(count=st.sampled_from([1, 2, 8]))
+    def step(self, count):
+        for _ in range(count):
+            self.bench.step()
+            self.pages_are_accounted_for()
+
+    @precondition(lambda self: self.bench.drawn)
+    @rule(data=st.data())
+    def cancel(self, data):
+        unfinished = list(self.bench.drawn)
+        self.bench.cancel(unfinished[data.draw(st.integers(0, len(unfinished) - 1))])
+
+    @invariant()
+    def pages_are_accounted_for(self):
+        scheduler, owners = self.bench.scheduler, {}
+        assert not any(sequence.pages for sequence in scheduler.waiting)
+        for sequence in scheduler.running:
+            for index, page in enumerate(sequence.pages):
+                owners.setdefault(page, []).append((sequence, index))
+        assert len(owners) + scheduler.pool.available == scheduler.pool.size
+        for sharers in (sharers for sharers in owners.values() if len(sharers) > 1):
+            (scope,) = {sequence.cache_scope for sequence, _ in sharers}
+            assert scope is not None
+            # All have computed past its end, so none will write to it.
+            assert all(each.computed >= (index + 1) * PAGE_SIZE for each, index in sharers)
+
+    @invariant()
+    def each_unfinished_sequence_is_in_one_place(self):
+        held = [*self.bench.scheduler.running, *self.bench.scheduler.waiting]
+        assert sorted(map(id, held)) == sorted(map(id, self.bench.drawn))
+
+    def teardown(self):
+        if hasattr(self, "bench"):
+            self.bench.finish()
+            assert self.bench.scheduler.pool.available == self.bench.scheduler.pool.size
+
+
+TestTraffic = Traffic.TestCase
+TestTraffic.settings = settings(max_examples=100, stateful_step_count=20)
+
+
+def test_a_long_prompt_is_cut_into_chunks_and_never_stalls_a_stream():
+    bench = Bench(chunk_tokens=30)
+    bench.submit([1, 2], new_tokens=6)
+    assert bench.step() == [2]
+    bench.submit([0] * 70, new_tokens=2)
+    assert bench.finish() == [[1, 30], [1, 30], [1, 10], [1, 1], [1]]
+
+
+def test_a_waiting_sequence_takes_the_first_free_seat_in_order():
+    bench = Bench(max_batch=2)
+    for length, new_tokens in [(2, 1), (3, 4), (4, 2), (5, 1)]:
+        bench.submit([0] * length, new_tokens)
+    assert bench.finish() == [[2, 3], [1, 4], [1, 1], [1, 5]]
+
+
+def test_a_sequence_that_recomputes_its_window_takes_turns_with_others():
+    bench = Bench(chunk_tokens=40)
+    hog = bench.submit([0] * 40, new_tokens=30, use_cache=False)
+    bench.step()
+    newcomer = bench.submit([1] * 10)
+    bench.step(), bench.step()
+    assert newcomer.finished
+    assert not hog.finished
+
+
+def test_the_newest_sequence_gives_way_and_comes_back_before_later_ones():
+    bench = Bench(pages=2)
+    oldest, newest = bench.submit([0] * 16, new_tokens=3), bench.submit([1] * 10, new_tokens=2)
+    latecomer = bench.submit([2] * 5)
+    assert [bench.step(), bench.step()] == [[16, 10], [1]]
+    assert (bench.scheduler.running, [*bench.scheduler.waiting]) == ([oldest], [newest, latecomer])
+    assert bench.finish() == [[1], [11, 5]]
+
+
+def test_only_whole_pages_with_the_same_past_and_scope_are_shared():
+    bench, a, b = Bench(), [0] * PAGE_SIZE, [1] * PAGE_SIZE
+    assert bench.cached([*a, *b, 2, 2]) == 0
+    assert bench.cached([*a, *b, 2, 2]) == 32
+    assert bench.cached([*a, *b]) == 16  # the last token's logits are needed
+    assert bench.cached([*a, *a, 2]) == 16
+    assert bench.cached([*b, *b, 2]) == 0
+    assert bench.cached([*a, *b, 2], scope=b"other") == 0
+    assert [bench.cached([*a, *b, 2], scope=None) for _ in range(2)] == [0, 0]
+
+
+def test_the_least_recently_used_prefix_is_evicted_from_its_end():
+    bench = Bench(pages=5)
+    used, stale = [0] * 33, [1] * 33
+    assert [bench.cached(prompt) for prompt in (used, stale, used)] == [0, 0, 32]
+    bench.cached([2] * 17)  # takes the one blank page, and one more
+    assert [bench.cached(used), bench.cached(stale)] == [32, 16]
+
+
+def test_sequences_that_arrive_together_compute_their_prefix_once():
+    bench = Bench()
+    for tail in range(3):
+        bench.submit([0] * 48 + [tail] * 5, scope=b"a")
+    assert bench.finish() == [[53, 5, 5]]
