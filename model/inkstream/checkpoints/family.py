@@ -1,5 +1,6 @@
 """What it takes to support a model family: a reader for its config, and a map of names."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,6 +40,20 @@ def activation_fields(name: str) -> dict[str, Any]:
             f"the activation {name!r} is not supported. Use one of: {', '.join(_ACTIVATIONS)}"
         )
     return _ACTIVATIONS[name]
+
+
+def positive_number(settings: Settings, name: str, default: float | None = None) -> float:
+    """A setting that would otherwise fail, or give NaN, only once the model runs."""
+    value: float = settings[name] if default is None else settings.get(name, default)
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a positive number, got {value!r}")
+    return value
+
+
+def require_causal(settings: Settings) -> None:
+    """With `is_causal` off, transformers lets every position see the later ones too."""
+    if settings.get("is_causal") is False:
+        raise CheckpointError("is_causal false is not supported. Use a causal language model")
 
 
 def refuse_settings(settings: Settings, *names: str) -> None:

@@ -27,7 +27,8 @@ def reading(path: Path) -> Iterator[None]:
     except CheckpointError:
         raise
     except Exception as error:
-        cause = " ".join(str(error).split())
+        words = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        cause = " ".join(words.split())
         raise CheckpointError(
             f"{path} cannot be read ({cause}). Download or save the model again"
         ) from error

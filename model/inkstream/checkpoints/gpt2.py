@@ -1,12 +1,19 @@
 """GPT-2, as transformers stores it."""
 
-from inkstream.checkpoints.family import Family, activation_fields, refuse_settings
+from inkstream.checkpoints.family import (
+    Family,
+    activation_fields,
+    positive_number,
+    refuse_settings,
+    require_causal,
+)
 from inkstream.checkpoints.files import Settings
 from inkstream.config import GptConfig
 
 
 def _read_config(settings: Settings) -> GptConfig:
     refuse_settings(settings, "add_cross_attention", "pruned_heads")
+    require_causal(settings)
     small = GptConfig()
     return GptConfig(
         vocab_size=settings.get("vocab_size", small.vocab_size),
@@ -15,7 +22,7 @@ def _read_config(settings: Settings) -> GptConfig:
         heads=settings.get("n_head", small.heads),
         dimension=settings.get("n_embd", small.dimension),
         mlp_dimension=settings.get("n_inner"),
-        norm_epsilon=settings.get("layer_norm_epsilon", small.norm_epsilon),
+        norm_epsilon=positive_number(settings, "layer_norm_epsilon", small.norm_epsilon),
         scale_by_head_size=settings.get("scale_attn_weights", True),
         scale_by_layer=settings.get("scale_attn_by_inverse_layer_idx", False),
         tied_head=settings.get("tie_word_embeddings", True),

@@ -1,10 +1,16 @@
 """From a model's name to a folder on this machine."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HFValidationError,
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+)
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
 from inkstream.checkpoints.files import CONFIG, SHARD_INDEX, TOKENIZER, weight_files
@@ -25,10 +31,11 @@ def locate(name: str | Path, vet: Callable[[Path], object]) -> Path:
 
     `vet` sees the small files first, and can refuse a model before its weights are fetched.
     """
-    if (folder := Path(name).expanduser()).is_dir():
-        return folder
-    if folder.exists():
-        raise CheckpointError(f"{folder} is a file. Give the folder that holds {CONFIG}")
+    with suppress(OSError, RuntimeError):  # too long for a path, or in nobody's home
+        if (folder := Path(name).expanduser()).is_dir():
+            return folder
+        if folder.exists():
+            raise CheckpointError(f"{folder} is a file. Give the folder that holds {CONFIG}")
     try:
         return _cached(str(name)) or _download(str(name), vet)
     except GatedRepoError as error:
@@ -63,5 +70,6 @@ def _download(name: str, vet: Callable[[Path], object]) -> Path:
         folder = Path(snapshot_download(name, allow_patterns=SMALL_FILES))
     vet(folder)
     for path in weight_files(folder):
-        hf_hub_download(name, path.name, revision=folder.name)  # with a progress bar
+        with suppress(RemoteEntryNotFoundError):  # reading the folder names what is missing
+            hf_hub_download(name, path.name, revision=folder.name)  # with a progress bar
     return folder

@@ -4,7 +4,13 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
-from inkstream.checkpoints.family import Family, activation_fields, refuse_settings
+from inkstream.checkpoints.family import (
+    Family,
+    activation_fields,
+    positive_number,
+    refuse_settings,
+    require_causal,
+)
 from inkstream.checkpoints.files import Settings
 from inkstream.config import GptConfig, RotaryScaling
 from inkstream.errors import CheckpointError
@@ -13,6 +19,7 @@ QWEN_DEFAULTS = {"max_position_embeddings": 32768, "num_key_value_heads": 32}
 
 
 def _read_llama(settings: Settings) -> GptConfig:
+    require_causal(settings)
     return GptConfig(
         vocab_size=settings["vocab_size"],
         max_positions=settings.get("max_position_embeddings", 2048),
@@ -24,7 +31,7 @@ def _read_llama(settings: Settings) -> GptConfig:
         mlp_dimension=settings["intermediate_size"],
         positions="rotary",
         norm="rms",
-        norm_epsilon=settings.get("rms_norm_eps", 1e-6),
+        norm_epsilon=positive_number(settings, "rms_norm_eps", 1e-6),
         qkv_bias=settings.get("attention_bias", False),
         projection_bias=settings.get("attention_bias", False),
         gated_mlp=True,
@@ -61,8 +68,9 @@ def _rotary_fields(settings: Settings) -> dict[str, Any]:
         raise CheckpointError(f"rope_type {kind!r} is not supported. Use one of: default, llama3")
     scaling = None
     if kind == "llama3":
-        scaling = RotaryScaling(*(rope[field.name] for field in fields(RotaryScaling)))
-    return {"rotary_base": rope.get("rope_theta", 10_000.0), "rotary_scaling": scaling}
+        numbers: list[Any] = [positive_number(rope, field.name) for field in fields(RotaryScaling)]
+        scaling = RotaryScaling(*numbers)
+    return {"rotary_base": positive_number(rope, "rope_theta", 10_000.0), "rotary_scaling": scaling}
 
 
 def _family(read_config: Callable[[Settings], GptConfig]) -> Family:

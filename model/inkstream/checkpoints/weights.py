@@ -55,8 +55,9 @@ class Weights(Mapping[str, Tensor]):
         shape = self._shapes[name]
         parts = [self._read(source) for source in self._sources(name)]
         if self._family.transposed_blocks and name.startswith("blocks."):
-            parts = [part.t() for part in parts]
-        if any(part.shape[1:] != shape[1:] for part in parts) or sum(map(len, parts)) != shape[0]:
+            parts = [part.t() if part.dim() == 2 else part for part in parts]
+        stackable = all(part.dim() and part.shape[1:] == shape[1:] for part in parts)
+        if not stackable or sum(map(len, parts)) != shape[0]:
             found = " + ".join(str(list(part.shape)) for part in parts)
             raise self._mismatch(f"has {self._sources(name)[0]} as {found}, not {list(shape)}")
         return parts[0] if len(parts) == 1 else torch.cat(parts)
