@@ -11,17 +11,30 @@ SHUTDOWN_SECONDS = 30
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Claim the port before the model loads. Connections are refused until the server runs."""
+    """Try the port before the model loads. Connections are refused until `listen`."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((host, port))
     except OSError as error:
         listener.close()
-        raise InkstreamError(
-            f"cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port"
-        ) from error
+        raise _cannot_listen(host, port, error) from error
     return listener
+
+
+def listen(listener: socket.socket) -> None:
+    """Two servers that are both loading can bind one port. Only the first can listen on it."""
+    try:
+        listener.listen()
+    except OSError as error:
+        host, port = listener.getsockname()[:2]
+        raise _cannot_listen(host, port, error) from error
+
+
+def _cannot_listen(host: str, port: int, error: OSError) -> InkstreamError:
+    return InkstreamError(
+        f"cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port"
+    )
 
 
 def url_of(listener: socket.socket) -> str:

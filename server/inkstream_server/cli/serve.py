@@ -2,6 +2,8 @@
 
 import gc
 import logging
+import os
+import re
 from typing import Annotated
 
 import typer
@@ -10,7 +12,7 @@ from inkstream.errors import InkstreamError
 from inkstream.language_model import DEFAULT_MODEL, load
 from inkstream_server.app import create_app
 from inkstream_server.cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFlag, setting
-from inkstream_server.hosting import bind, create_server, url_of
+from inkstream_server.hosting import bind, create_server, listen, url_of
 from inkstream_server.settings import PrefixCache, Settings
 
 logger = logging.getLogger(__name__)
@@ -45,10 +47,8 @@ def serve(
     ] = "auto",
 ) -> None:
     """Serve a model over HTTP."""
-    if not all(key.strip() == key != "" for key in api_keys or ()):
-        raise InkstreamError("--api-key is empty or has spaces around it. Give a real key")
-    origins = tuple(origin.rstrip("/") for origin in cors_origins or ())
-    settings = Settings(host, tuple(api_keys or ()), origins, prefix_cache)
+    origins = tuple(map(_origin, cors_origins or ()))
+    settings = Settings(host, _keys(api_keys or []), origins, prefix_cache)
     with (
         bind(host, port) as listener,
         load(
@@ -63,10 +63,29 @@ def serve(
     ):
         server = create_server(create_app(loaded, settings))
         gc.freeze()  # or a full collection would pause every stream to walk through torch
-        listener.listen()
+        listen(listener)
         backend = loaded.engine.backend
         logger.info(
             "Serving %s at %s (%s, %s back end, precision %d)",
             *(model, url_of(listener), backend.device, backend.name, backend.precision),
         )
         server.run([listener])
+
+
+def _keys(keys: list[str]) -> tuple[str, ...]:
+    # A blank variable is usually a secret that failed to arrive. Typer takes it for no key at all.
+    if not keys and "INKSTREAM_API_KEY" in os.environ:
+        raise InkstreamError("INKSTREAM_API_KEY is empty. Give a real key, or unset it")
+    if not all(key.strip() == key != "" for key in keys):
+        raise InkstreamError("--api-key is empty or has spaces around it. Give a real key")
+    return tuple(keys)
+
+
+def _origin(given: str) -> str:
+    """As a browser spells it. Anything else would be accepted and then never match."""
+    origin = given.lower().rstrip("/")
+    if not re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[^/?#*\s]+", origin):
+        raise InkstreamError(
+            f"--cors-origin {given!r} is not an origin. Write it as https://example.com, or as *"
+        )
+    return origin
