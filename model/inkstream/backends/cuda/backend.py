@@ -72,7 +72,7 @@ class CudaBackend:
         self._logits = logits.values
 
     def _upload_extras(self, extras: bytearray) -> int:
-        """The next extras may take the same memory, but their copy is queued after this step."""
+        """Once these are dropped, torch gives their memory only to later work on the stream."""
         source = torch.frombuffer(extras, dtype=torch.int32)
         self._extras = torch.empty_like(source, device=self._gpu.device)
         self._gpu.upload(source, self._extras)

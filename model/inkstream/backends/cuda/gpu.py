@@ -11,13 +11,21 @@ from torch import Tensor
 _capturing = threading.Lock()  # torch allows one capture at a time in a process
 
 
+def launch_options(capability: tuple[int, int]) -> dict[str, bool]:
+    """From Hopper on, a kernel is set up while the one before it runs: see `await_turn`."""
+    chained = capability >= (9, 0)
+    # Left to fuse products with sums, the compiler could round each tiling in its own places.
+    return {"chained": chained, "launch_pdl": chained, "enable_fp_fusion": False}
+
+
 class Gpu:
     """Work runs in the order in which it is queued, and must be queued within `active`."""
 
     def __init__(self) -> None:
         self.device = torch.device("cuda", torch.cuda.current_device())
         self._stream = torch.cuda.Stream(self.device)
-        self._chained = torch.cuda.get_device_capability(self.device) >= (9, 0)
+        self._stream.wait_stream(torch.cuda.current_stream())  # which may be writing the weights
+        self._options = launch_options(torch.cuda.get_device_capability(self.device))
 
     def active(self) -> AbstractContextManager[object]:
         """The current device and stream are settings of a thread, and several threads come here."""
@@ -28,8 +36,7 @@ class Gpu:
         return torch.cuda.mem_get_info(self.device)[0]
 
     def run(self, kernel: Any, grid: tuple[int, ...], *arguments: object, **named: object) -> None:
-        """From Hopper on, a kernel is set up while the one before it runs: see `await_turn`."""
-        kernel[grid](*arguments, **named, chained=self._chained, launch_pdl=self._chained)
+        kernel[grid](*arguments, **named, **self._options)
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
         """A function that queues all the kernels of `work` at once. `work` allocates nothing."""

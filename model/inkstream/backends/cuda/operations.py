@@ -92,7 +92,6 @@ class Operations:
             activation=(activation or config.activation) if layer.activated else None,
             gated=gated,
             add=residual is not None,
-            enable_fp_fusion=False,  # or each tiling might round in its own places
             **tiling._asdict(),
         )
         return Rows(target, x.count)
@@ -129,6 +128,7 @@ class Operations:
             key_heads=config.key_heads,
             query_tile=self._query_tile,
             key_tile=max(16, min(64, 8192 // size_tile)),  # by the shared memory that it takes
+            num_stages=5,  # keys are found through the page table, so this buffers two tiles
             **shape,
         )
         if bucket.long:

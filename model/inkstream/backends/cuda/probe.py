@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sysconfig
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import torch
 
 DEVICE_FILES = Path("/dev")
+PYTHON_HEADER = Path(sysconfig.get_path("include"), "Python.h")
 OLDEST_CAPABILITY = (8, 0)
 
 
@@ -43,6 +45,8 @@ def triton_obstacle() -> str | None:
         return "Triton is not installed. Install torch's CUDA build for Linux, which brings it"
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         return "Triton needs a C compiler. Install gcc, or set CC"
+    if not PYTHON_HEADER.exists():
+        return f"Triton needs {PYTHON_HEADER}. Install Python's development files"
     return None
 
 

@@ -109,11 +109,11 @@ def pick(
     log_sums = tl.load(all_log_sums + row * slices + each, each < slices, -INFINITY)
     largest = tl.max(log_sums)
     total = tl.sum(tl.exp(log_sums - largest))
-    token = tl.load(record + FORCED)
-    if total != total:
-        token = tl.full((), NO_TOKEN, tl.int32)
-    elif token < 0:
-        token = _choose(record, scores, peaks + groups, shortlist + groups, groups, tile)
+    token = tl.full((), NO_TOKEN, tl.int32)
+    if total > 0:  # and so not NaN
+        token = tl.load(record + FORCED)
+        if token < 0:
+            token = _choose(record, scores, peaks + groups, shortlist + groups, groups, tile)
     tl.store(result, token)
 
     wanted, vocabulary = tl.load(record + LOGPROBS), tl.load(record + VOCABULARY)
@@ -190,7 +190,7 @@ def _shortlist(
 
     Returns how many tokens they have, a floor under those values, and the largest value.
     """
-    best = floor = tl.full((), -INFINITY, tl.float32)
+    best, floor = tl.full((), -INFINITY, tl.float32), tl.full((), -INFINITY, tl.float32)
     for start in range(0, groups, tile):
         _, found = _read(peaks, None, start, groups, groups, tile)
         best = tl.maximum(best, tl.max(found))

@@ -1,0 +1,248 @@
+"""Checks the CUDA back end on random weights, then times it beside transformers.
+
+python bench/gpu.py
+"""
+
+import gc
+import random
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any, NamedTuple
+
+import tokenizers
+import torch
+import transformers
+import typer
+import uvloop
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from inkstream import Completion, GenerateOptions, InkstreamError, LanguageModel, load
+from inkstream.backends.choice import resolve_device
+from inkstream.backends.interface import Backend, Span, Step, pages_for
+from inkstream.sampling.draw import Draw
+from inkstream_server.bench.measure import Target, measure
+from inkstream_server.bench.workloads import SAMPLING, WORKLOADS, Workload
+
+CausalModel: Any = transformers.AutoModelForCausalLM
+
+MOST_KL = 5e-5
+CHECKED_SPANS = (100, 1, 1, 50, 128, 19, 1)
+CHECKED_TOKENS = sum(CHECKED_SPANS)  # past the first segment of attention
+REPEATS = 3
+TEXT = [random.randrange(256) for _ in range(20_000)]
+
+MODELS: dict[str, dict[str, Any]] = {
+    "GPT-2": {"model_type": "gpt2"},
+    "Qwen3-0.6B": {
+        "model_type": "qwen3",
+        "vocab_size": 151_936,
+        "max_position_embeddings": 40_960,
+        "num_hidden_layers": 28,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "hidden_size": 1024,
+        "intermediate_size": 3072,
+        "tie_word_embeddings": True,
+    },
+}
+SHRUNK = {"num_hidden_layers": 1, "hidden_size": 48, "vocab_size": 256, "bos_token_id": 0}
+
+
+class Row(NamedTuple):
+    model: str
+    workload: Workload
+    over_http: bool
+    target: int
+    """Tokens per second on one H100."""
+
+
+CROWD = Workload(clients=256, requests=256, prompt_tokens=64, new_tokens=128)
+ROWS = [
+    Row("GPT-2", WORKLOADS["solo"], over_http=True, target=2_500),
+    Row("GPT-2", CROWD, over_http=False, target=100_000),
+    Row("GPT-2", CROWD, over_http=True, target=40_000),
+    Row("Qwen3-0.6B", WORKLOADS["solo"], over_http=True, target=1_300),
+]
+
+
+def write_random_model(folder: Path, settings: dict[str, Any]) -> None:
+    """With a token for every row of the head, so that the sampler has its full work."""
+    config = transformers.AutoConfig.for_model(**settings, eos_token_id=0)
+    CausalModel.from_config(config).half().save_pretrained(folder)
+    words = {f" {token}": token for token in range(config.vocab_size)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, " 0"))
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def load_peer(folder: Path, device: str, dtype: torch.dtype) -> Any:
+    return CausalModel.from_pretrained(folder, dtype=dtype).to(device)
+
+
+@contextmanager
+def loaded(folder: Path, device: Any) -> Iterator[LanguageModel]:
+    with load(folder, device=device) as model:
+        yield model
+    gc.collect()
+    torch.cuda.empty_cache()  # the server is another process, and needs the memory
+
+
+def mean_kl(backend: Backend, expected: torch.Tensor) -> float:
+    """From `expected`, the float32 logits of the start of `TEXT`."""
+    pages, logits, start = list(range(pages_for(CHECKED_TOKENS))), [], 0
+    for length in CHECKED_SPANS:
+        span, draw = Span(TEXT[start : start + length], start, pages), Draw(vocabulary=1)
+        backend.launch(Step([span], list(range(length)), [draw] * length))()
+        logits.append(backend.logits())
+        start += length
+    truth, actual = expected.double().log_softmax(-1), torch.cat(logits).double().log_softmax(-1)
+    return float((truth.exp() * (truth - actual)).sum(-1).mean())
+
+
+def run_together(model: LanguageModel, prompts: list[list[int]], **fields: Any) -> list[Completion]:
+    options = GenerateOptions.model_validate(SAMPLING | fields)
+    futures = [model.engine.submit(prompt, options) for prompt in prompts]
+    return [future.result() for future in futures]
+
+
+def check(name: str, folder: Path, device: str) -> None:
+    with torch.inference_mode():
+        ids = torch.tensor([TEXT[:CHECKED_TOKENS]], device=device)
+        expected = load_peer(folder, device, torch.float32)(ids).logits[0].cpu()
+    with loaded(folder, device) as model:
+        kl = mean_kl(model.engine.backend, expected)
+        if not kl <= MOST_KL:
+            raise InkstreamError(f"{name}: mean KL from float32 is {kl:.1e}, over {MOST_KL:.0e}")
+        prompts = [TEXT[length : 2 * length] for length in range(5, 400, 4)]
+        seeded = {"max_new_tokens": 16, "seed": 1, "logprobs": 2}
+        crowded = run_together(model, prompts, **seeded)
+        for prompt, answer in list(zip(prompts, crowded, strict=True))[::14]:
+            if run_together(model, [prompt], **seeded)[0].tokens != answer.tokens:
+                raise InkstreamError(f"{name}: a seeded answer changes with the batch")
+    print(f"{name}: mean KL {kl:.1e}; seeded answers are the same alone and in a crowd", flush=True)
+
+
+def settled(run: Callable[[], float]) -> float:
+    """The median figure, after a run that compiles and warms up."""
+    run()
+    return median(run() for _ in range(REPEATS))
+
+
+def time_batches(workload: Workload, complete: Callable[[list[list[int]]], object]) -> float:
+    def run() -> float:
+        prompts, began = workload.prompts(TEXT), time.perf_counter()
+        for first in range(0, len(prompts), workload.clients):
+            complete(prompts[first : first + workload.clients])
+        return workload.requests * workload.new_tokens / (time.perf_counter() - began)
+
+    return settled(run)
+
+
+def time_engine(folder: Path, workload: Workload, device: str) -> float:
+    with loaded(folder, device) as model:
+        count = workload.new_tokens
+        return time_batches(
+            workload, lambda batch: run_together(model, batch, max_new_tokens=count)
+        )
+
+
+def time_server(folder: Path, workload: Workload, device: str) -> float:
+    command = [sys.executable, "-m", "inkstream_server", "serve", str(folder), "--device", device]
+    command += ["--host", "127.0.0.1", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            target = Target(await_url(server), "generate", str(folder))
+            return settled(lambda: uvloop.run(measure(target, workload, TEXT)).tokens_per_second)
+        finally:
+            server.terminate()
+
+
+def await_url(server: subprocess.Popen[str]) -> str:
+    for line in server.stderr or ():
+        if found := re.search(r"http://127\.0\.0\.1:\d+", line):
+            return found[0]
+        print(line, end="", file=sys.stderr)
+    raise InkstreamError("the server ended before it was ready")
+
+
+@cache
+def time_peer(folder: Path, workload: Workload, device: str) -> float:
+    """On a GPU, a static cache makes `generate` compile its decoding step into a CUDA graph."""
+    torch.compiler.reset()  # or a second shape would be compiled as a dynamic one
+    peer = load_peer(folder, device, torch.float16)
+    peer.generation_config.update(
+        do_sample=True,
+        temperature=SAMPLING["temperature"],
+        top_k=SAMPLING["top_k"],
+        max_new_tokens=workload.new_tokens,
+        eos_token_id=None,
+        cache_implementation="static",
+    )
+
+    def complete(prompts: list[list[int]]) -> None:
+        ids = torch.tensor(prompts, device=device)
+        answers = peer.generate(ids, attention_mask=torch.ones_like(ids)).cpu()
+        assert answers.shape[1] == workload.prompt_tokens + workload.new_tokens
+
+    return time_batches(workload, complete)
+
+
+def describe(row: Row) -> str:
+    workload = row.workload
+    work = f"{workload.clients} x ({workload.prompt_tokens} + {workload.new_tokens})"
+    return f"{row.model}, {work}, {'HTTP' if row.over_http else 'engine'}"
+
+
+def compare(rows: list[Row], folders: dict[str, Path], device: str) -> Table:
+    ours = []
+    for row in rows:  # printed at once, since the baseline takes minutes to compile
+        timer = time_server if row.over_http else time_engine
+        ours.append(timer(folders[row.model], row.workload, device))
+        print(f"{describe(row)}: {ours[-1]:,.0f} tokens/s", flush=True)
+    table = Table("tokens/s", box=box.SIMPLE_HEAD)
+    for column in ("Inkstream", "transformers", "ratio", "target"):
+        table.add_column(column, justify="right")
+    for row, own in zip(rows, ours, strict=True):
+        peer = time_peer(folders[row.model], row.workload, device)
+        figures = f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:.1f}x", f"{row.target:,}"
+        table.add_row(describe(row), *figures)
+    return table
+
+
+def main(
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Try this script on the CPU, with tiny models.")
+    ] = False,
+) -> None:
+    """Check the CUDA back end on random weights, then time it beside transformers."""
+    device = "cpu" if rehearse else resolve_device("cuda", needs_triton=True)
+    machine = "A rehearsal on the CPU" if rehearse else torch.cuda.get_device_name()
+    print(f"{machine}, torch {torch.__version__}, transformers {transformers.__version__}")
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    torch.manual_seed(0)
+    brief = Workload(clients=2, requests=2, prompt_tokens=4, new_tokens=4)
+    rows = [row._replace(workload=brief) for row in ROWS] if rehearse else ROWS
+    with TemporaryDirectory() as scratch:
+        folders = {name: Path(scratch, name) for name in MODELS}
+        for name, settings in MODELS.items():
+            write_random_model(folders[name], settings | SHRUNK if rehearse else settings)
+            check(name, folders[name], device)
+        Console().print(compare(rows, folders, device))
+
+
+if __name__ == "__main__":
+    try:
+        typer.run(main)
+    except InkstreamError as error:
+        sys.exit(f"gpu.py: {error}")

@@ -1,0 +1,226 @@
+"""The CUDA back end under Triton's interpreter, in the process that test_kernels.py starts."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tests.backends.cuda.interpreter import InterpretedGpu
+from tests.backends.test_draws import random_draw
+from tests.support.backends import assert_close, logits_of, model_on, random_ids
+from tests.support.models import TINY, VARIANTS, VOCABULARY, random_gpt
+from torch.nn.functional import linear
+
+from inkstream import GenerateOptions, generate
+from inkstream.backends.cuda import messages
+from inkstream.backends.cuda.backend import KV_SHARE, CudaBackend
+from inkstream.backends.cuda.operations import SAMPLER_TILE, Operations, Rows
+from inkstream.backends.decoder import Attention, Linear
+from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step, pages_for, pending_token
+from inkstream.functional import activate, causal_attention, split_heads
+from inkstream.sampling.draw import ADJUSTMENT, NO_TOKEN, Draw
+from inkstream.sampling.noise import noise_key
+from inkstream.sampling.reference import draw_token
+
+pytestmark = pytest.mark.filterwarnings("ignore:All-NaN slice")  # numpy, in the interpreter's max
+
+ONE_LAYER = replace(TINY, layers=1)
+GREEDY = Draw(VOCABULARY)
+
+
+def backend_for(model, max_batch=4, **gpu):
+    capacity = Capacity(max_batch, chunk_tokens=32)
+    backend = CudaBackend(model.config, model.state_dict(), capacity, InterpretedGpu(**gpu))
+    backend._ops.pool.fill_(math.nan)  # as a page's last owner may have left it
+    return backend
+
+
+class Bench:
+    """Runs single operations on one step's inputs."""
+
+    def __init__(self, config, step):
+        self.gpu = InterpretedGpu()
+        self.ops = Operations(self.gpu, config, messages.Bucket(128, True), max_batch=4)
+        draws, extras = messages.pack_draws(step)
+        self._extras = np.frombuffer(extras, np.int32)
+        bucket, words = messages.pack_inputs(
+            step.spans, self.ops.block_rows, draws, self._extras.ctypes.data
+        )
+        self.ops.inputs[: len(words)] = words
+        self.ops.select(bucket)
+
+    def run(self, operation, values, *arguments):
+        results, rows = [], Rows(values, torch.tensor([len(values)], dtype=torch.int32))
+        with self.gpu.active():
+            self.gpu.record(lambda: results.append(operation(rows, *arguments)))()
+        self.gpu.finish()
+        return results[0] and results[0].values[: len(values)].float()
+
+
+def span_of(rows):
+    return Span([0] * rows, 0, list(range(pages_for(rows))))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_ragged_steps_match_the_module(variant):
+    model = random_gpt(VARIANTS[variant]).requires_grad_(False)
+    backend = backend_for(model)
+    first, other = random_ids(17, seed=1), random_ids(3, seed=2)
+    fork = first[:16] + random_ids(2, seed=3)  # reads a page that the same step writes
+    backend.launch(Step([Span(other[:2], 0, [4])], [], []))
+    spans = [Span(other[2:], 2, [4]), Span(first, 0, [6, 0]), Span(fork[16:], 16, [6, 2])]
+    drawn = backend.launch(Step(spans, [0, 17, 19], [GREEDY] * 3))()
+    expected = [model(torch.tensor([ids]))[0, -1] for ids in (other, first, fork)]
+    assert_close(backend.logits(), torch.stack(expected), 16)
+    assert [each.token for each in drawn] == backend.logits().argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("gated", [False, True], ids=["plain", "gated"])
+def test_products_are_right_and_the_same_in_both_tilings(gated):
+    torch.manual_seed(0)
+    config = replace(TINY, mlp_dimension=70, gated_mlp=gated)
+    x, weight = torch.randn(70, 300).half(), (torch.randn(140 if gated else 70, 300) / 17).half()
+    layer = Linear(weight, torch.randn(len(weight)), activated=True)
+
+    def product(rows):
+        bench = Bench(config, Step([span_of(len(rows))], [], []))
+        return bench.run(bench.ops.linear, rows, layer)
+
+    many, few = product(x), product(x[-3:])
+    expected = activate(linear(x.float(), weight.float(), layer.bias), config)
+    torch.testing.assert_close(many, expected, atol=1e-4, rtol=1e-3)
+    assert torch.equal(few, many[-3:])
+
+
+def attend_after(config, qkv, spans, first_page=0):
+    """Attention for the `(start, stop)` spans of one sequence, whose past is put in the pool."""
+    pages = [first_page + page for page in reversed(range(pages_for(len(qkv))))]
+    step = Step([Span([0] * (stop - start), start, pages) for start, stop in spans], [], [])
+    bench = Bench(config, step)
+    bench.ops.allocate_pool(first_page + len(pages))
+    pool = bench.ops.pool[0]
+    pool[first_page:] = math.nan
+    past = torch.arange(spans[0][0])
+    keys_and_values = torch.stack(split_heads(qkv[past], config)[1:]).permute(2, 1, 0, 3)
+    pool[torch.tensor(pages)[past // PAGE_SIZE], :, :, past % PAGE_SIZE] = keys_and_values.half()
+    rows = qkv[spans[0][0] : spans[-1][1]]
+    return bench.run(bench.ops.attend, rows, Attention(0, 0.25, None, None, None))
+
+
+@pytest.mark.parametrize("edge", [64, messages.SEGMENT, 9 * messages.SEGMENT])
+def test_attention_across_an_edge_is_right_and_the_same_however_the_rows_are_cut(edge):
+    torch.manual_seed(edge)
+    config = replace(ONE_LAYER, heads=3, kv_heads=1, dimension=48, max_positions=4096)
+    qkv = torch.randn(edge + 3, 80)
+    together = attend_after(config, qkv, [(edge - 4, edge + 3)])
+    apart = attend_after(config, qkv, [(edge - 4, edge - 3), (edge - 3, edge), (edge, edge + 3)])
+    queries, keys, values = split_heads(qkv[None], config)
+    expected = causal_attention(queries[:, :, -7:], keys, values, 0.25)[0]
+    torch.testing.assert_close(together, expected, atol=2e-3, rtol=0)
+    assert torch.equal(together, apart)
+
+
+def test_pages_past_two_to_the_31_numbers():
+    """The pool's other pages are never touched, so they take no memory."""
+    torch.manual_seed(0)
+    qkv, far = torch.randn(20, 96), 2**31 // (2 * PAGE_SIZE * ONE_LAYER.key_width)
+    near = attend_after(ONE_LAYER, qkv, [(18, 20)])
+    assert torch.equal(attend_after(ONE_LAYER, qkv, [(18, 20)], first_page=far), near)
+
+
+def test_logits_are_the_same_bits_in_a_prompt_and_in_decoding():
+    backend, ids = backend_for(random_gpt(replace(VARIANTS["qwen3"], layers=1))), random_ids(3)
+    assert torch.equal(logits_of(backend, ids), logits_of(backend, ids, lengths=(1,)))
+
+
+def sample(row, draws):
+    config = replace(TINY, vocab_size=len(row))
+    step = Step([span_of(len(draws))], list(range(len(draws))), draws)
+    bench = Bench(config, step)
+    tile = min(SAMPLER_TILE, 1 << max(7, (len(row) - 1).bit_length()))
+    logits = torch.full((len(draws), -(-len(row) // tile) * tile), math.nan)
+    logits[:, : len(row)] = torch.as_tensor(row)
+    bench.run(bench.ops.draw, logits[:, : len(row)])
+    return messages.unpack_results(step, bench.ops.results[: len(draws)])
+
+
+def assert_draws_match(row, draws):
+    row = torch.as_tensor(row, dtype=torch.float32)
+    for draw, drawn in zip(draws, sample(row, draws), strict=True):
+        expected = draw_token(row, draw)
+        assert drawn.token == expected.token, draw
+        assert drawn.logprob == pytest.approx(expected.logprob, abs=2e-5)
+        assert np.allclose(drawn.alternatives or [], expected.alternatives or [], 0, 2e-5)
+
+
+@pytest.mark.parametrize(("width", "vocabulary"), [(3, 3), (333, 301), (8200, 8190)])
+@pytest.mark.parametrize("ties", [False, True], ids=["distinct", "ties"])
+def test_mixed_draws_match_the_reference(width, vocabulary, ties):
+    random = np.random.default_rng([width, ties])
+    row = random.normal(0 if ties else -20, 3, width)
+    draws = [random_draw(random, vocabulary, noise_key(width, ties, each)) for each in range(8)]
+    assert_draws_match(row.round() if ties else row, draws)
+
+
+def test_more_groups_and_adjustments_than_fit_one_tile():
+    random, width = np.random.default_rng(0), 33 * SAMPLER_TILE
+    row, adjustments = random.normal(0, 2, width), np.zeros(SAMPLER_TILE // 2, ADJUSTMENT)
+    adjustments["token"] = random.choice(width, len(adjustments), replace=False)
+    adjustments["penalty"], adjustments["shift"][-3:] = 1.5, 12
+    row[-1] = 11
+    assert_draws_match(row, [Draw(width, 2.0, 40, 0.9, key=1, logprobs=2, adjustments=adjustments)])
+
+
+@pytest.mark.parametrize(
+    ("row", "fields"),
+    [
+        ([0.0, 2.0, 2.0, 1.0], {"temperature": 0.0}),
+        ([1.0, 2.0, 0.5, 1.0], {"top_k": 2}),
+        ([-0.0, 0.0, -0.1, -0.0], {"top_k": 2, "top_p": 0.9}),
+        ([1.0, 1.1, 0.9], {"top_p": 0.0}),
+        ([3e38, -3e38, 0.0], {"temperature": 0.001, "top_p": 0.9}),
+        ([50.0, -50.0, 0.0], {"temperature": 1e30}),
+        ([9.0, 0.0, 9.0, 0.0], {"mask": np.uint32([0b1010]), "top_k": 3}),
+        ([0.0, math.nan, 0.0], {"logprobs": 2}),
+        ([0.0, math.inf, 0.0], {"temperature": 0.0}),
+        ([0.0, 0.0, -math.inf], {"vocabulary": 2, "forced": 1}),
+    ],
+)
+def test_draws_at_the_edges(row, fields):
+    draws = [Draw(len(row), 1.0, key=noise_key(0, 0, each)) for each in range(2)]
+    assert_draws_match(row, [draw._replace(**fields) for draw in draws])
+
+
+def test_the_engine_overlaps_steps_and_gets_the_modules_tokens():
+    module, prompts = random_gpt(ONE_LAYER), [random_ids(2, seed=1), random_ids(3, seed=2)]
+    options = [
+        GenerateOptions(max_new_tokens=2, temperature=0, logit_bias={5: 100.0}),
+        GenerateOptions(max_new_tokens=4, temperature=0.8, top_k=40, seed=7, ignore_eos=True),
+    ]
+    with model_on(backend_for(module)) as model:  # built on this thread, and run on another
+        futures = list(map(model.engine.submit, prompts, options))
+        for prompt, own, future in zip(prompts, options, futures, strict=True):
+            expected = generate(module, torch.tensor([prompt]), own)[0, len(prompt) :]
+            assert [token.id for token in future.result().tokens] == expected.tolist()
+
+
+def test_an_overflow_fails_its_own_row_and_its_pending_token_harms_nothing():
+    model = random_gpt(replace(ONE_LAYER, tied_head=False)).requires_grad_(False)
+    # Token 9 alone drives a key to minus infinity in float16, where a softmax could hide it.
+    model.token_embedding.weight[:, 0] = model.position_embedding.weight[:, 0] = 0
+    model.token_embedding.weight[9, 0] = 100
+    qkv = model.blocks[0].attn.qkv
+    qkv.weight[TINY.dimension, 0], qkv.weight[0], qkv.bias[0] = -30_000, 0, 1e-4
+    backend = backend_for(model)
+    first = backend.launch(Step([Span([9, 1], 0, [0]), Span([2], 0, [1])], [1, 2], [GREEDY] * 2))
+    spans = [Span([pending_token(1)], 1, [1]), Span([pending_token(0)], 2, [0])]
+    second = backend.launch(Step(spans, [0, 1], [GREEDY] * 2))
+    (failed, fine), (following, _) = first(), second()
+    assert failed.token == NO_TOKEN
+    assert following.token == model(torch.tensor([[2, fine.token]]))[0, -1].argmax()
+
+
+def test_the_pool_takes_its_share_of_free_memory():
+    page_bytes = TINY.layers * 2 * PAGE_SIZE * TINY.key_width * 2
+    assert backend_for(random_gpt(), free_bytes=50 * page_bytes).pages == 50 * KV_SHARE

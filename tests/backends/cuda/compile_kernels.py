@@ -1,0 +1,95 @@
+"""Builds back ends for a GPU that is not there, and prints a line of JSON about each kernel.
+
+python -m tests.backends.cuda.compile_kernels CAPABILITY MODEL...
+"""
+
+import json
+import re
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
+
+import torch
+import triton
+from tests.support.models import VARIANTS
+from triton.backends.compiler import GPUTarget
+
+from inkstream import GptConfig
+from inkstream.backends.choice import CHUNK_TOKENS, MAX_BATCH
+from inkstream.backends.cuda.backend import CudaBackend
+from inkstream.backends.cuda.gpu import launch_options
+from inkstream.backends.interface import Capacity
+from inkstream.checkpoints.weights import parameter_shapes
+
+MODELS = VARIANTS | {
+    "gpt2-small": GptConfig(layers=2),
+    "qwen3-0.6b": replace(
+        VARIANTS["qwen3"],
+        vocab_size=151_936,
+        max_positions=40_960,
+        heads=16,
+        kv_heads=8,
+        dimension=1024,
+        head_dimension=128,
+        mlp_dimension=3072,
+    ),
+    "wide-heads": replace(VARIANTS["qwen3"], heads=32, kv_heads=1, head_dimension=256),
+}
+
+
+class CompilingGpu:
+    """Compiles what `Gpu` would launch. Its tensors have shapes but no memory."""
+
+    device = torch.device("meta")
+    active = nullcontext
+
+    def __init__(self, capability):
+        self.kernels = {}
+        self._options = launch_options(divmod(capability, 10))
+        driver = SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        )
+        triton.runtime.driver.set_active(driver)
+
+    def run(self, kernel, grid, *arguments, **named):
+        assert max(grid[1:], default=1) < 2**16
+        compiled = kernel.run(*arguments, **named, **self._options, grid=grid, warmup=True)
+        self.kernels[compiled.hash] = compiled
+
+    def record(self, work):
+        work()
+
+    def free_bytes(self):
+        return 2**36
+
+    def finish(self):
+        """Nothing is ever queued."""
+
+
+def describe(kernel):
+    ptx = kernel.asm["ptx"]
+    first_access = re.search(r"griddepcontrol\.wait|\b(ld|st)\.global|cp\.async", ptx)
+    return {
+        "name": kernel.name,
+        "machine_code_bytes": len(kernel.asm["cubin"]),
+        "shared_bytes": kernel.metadata.shared,
+        "matrix_instructions": sorted(set(re.findall(r"\b(?:wg)?mma[._][\w.]+", ptx))),
+        "waits_first": first_access[0] == "griddepcontrol.wait",
+    }
+
+
+def compile_model(config, capability):
+    gpu = CompilingGpu(capability)
+    shapes = parameter_shapes(config)
+    weights = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
+    CudaBackend(config, weights, Capacity(MAX_BATCH["cuda"], CHUNK_TOKENS["cuda"]), gpu)
+    return list(gpu.kernels.values())
+
+
+if __name__ == "__main__":
+    for model in sys.argv[2:]:
+        for kernel in compile_model(MODELS[model], int(sys.argv[1])):
+            print(json.dumps({"model": model, **describe(kernel)}))

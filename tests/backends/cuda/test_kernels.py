@@ -1,0 +1,75 @@
+"""The kernels without a GPU. Triton either interprets or compiles, so each gets its own process."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("triton", reason="Triton exists only for Linux")
+
+ROOT = Path(__file__).parents[3]
+SHARED_MEMORY_BYTES = 99 * 1024  # on sm_86 and sm_89, the least of any GPU from Ampere on
+MATRIX_INSTRUCTION = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+KERNELS = {"embed", "normalize", "multiply", "store", "attend", "merge", "keep_drawn"}
+KERNELS |= {"survey", "pick"}
+TARGETS = {80: "qwen3-0.6b", 90: "gpt2-small"}
+
+
+def run_python(*arguments, interpret):
+    environment = os.environ | {"TRITON_INTERPRET": str(int(interpret))}
+    command = [sys.executable, "-m", *arguments]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def jobs():
+    """Started together, so that the compiler works while the interpreter does."""
+    checks = "pytest", "-q", "-p", "no:cacheprovider", "tests/backends/cuda/check_kernels.py"
+    with ThreadPoolExecutor(2) as pool:
+        started = {"interpreter": pool.submit(run_python, *checks, interpret=True)}
+        for capability, model in TARGETS.items():
+            command = "tests.backends.cuda.compile_kernels", str(capability), model
+            started[capability] = pool.submit(run_python, *command, interpret=False)
+        yield started
+
+
+@pytest.fixture(params=TARGETS, ids="sm_{}".format)
+def capability(request):
+    return request.param
+
+
+@pytest.fixture
+def compiled(jobs, capability):
+    return [json.loads(line) for line in jobs[capability].result().splitlines()]
+
+
+def test_the_back_end_agrees_with_torch_under_the_interpreter(jobs):
+    summary = jobs["interpreter"].result().splitlines()[-1]
+    assert "passed" in summary
+    assert "skipped" not in summary
+
+
+def test_every_kernel_compiles_within_shared_memory(compiled):
+    assert {kernel["name"] for kernel in compiled if kernel["machine_code_bytes"]} == KERNELS
+    assert max(kernel["shared_bytes"] for kernel in compiled) <= SHARED_MEMORY_BYTES
+
+
+def test_all_tiles_sum_with_one_instruction(compiled):
+    products = [kernel for kernel in compiled if kernel["name"] == "multiply"]
+    assert all(kernel["matrix_instructions"] == [MATRIX_INSTRUCTION] for kernel in products)
+
+
+def test_all_buckets_share_the_kernels_that_reduce(compiled):
+    versions = Counter(kernel["name"] for kernel in compiled)
+    assert {versions[name] for name in KERNELS - {"multiply", "keep_drawn"}} == {1}
+
+
+def test_a_chained_kernel_touches_no_memory_before_its_turn(compiled, capability):
+    assert {kernel["waits_first"] for kernel in compiled} == {capability >= 90}
