@@ -1,5 +1,15 @@
 import pytest
+import torch
 from tests.training.support import write_text
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, threads that share such tiny tensors mostly wait for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture

@@ -3,22 +3,19 @@
 import math
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from inkstream.config import GptConfig
 from inkstream.errors import RequestError
+from inkstream.options import GenerateOptions
 
 Variant = Literal["gpt2", "sinusoidal"]
 
 
 class TrainingSettings(BaseModel):
-    model_config = ConfigDict(
-        strict=True,
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-    )
+    """As strict as `GenerateOptions`. A field's docstring is its flag's help."""
+
+    model_config = GenerateOptions.model_config
 
     variant: Variant = "gpt2"
     """The architecture."""

@@ -104,7 +104,7 @@ def _follow(run: Run) -> bool:
     """Show a line for each evaluation, and on a terminal a live one. False if interrupted."""
     settings = run.trainer.settings
     first, began, losses = run.trainer.step, time.perf_counter(), []
-    with _stop_requests() as stop, Console().status("starting") as status:
+    with _stop_requests() as stop, Console().status("starting", refresh_per_second=4) as status:
         for report in run.steps():
             parts = [f"step {report.step:>{len(str(settings.steps))}}/{settings.steps}"]
             if evaluation := report.evaluation:
