@@ -24,8 +24,7 @@ class Access:
         self._keys = [_fingerprint(key.encode()) for key in settings.api_keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # The playground's files hold no secret, and must load to ask for a key or show a refusal.
-        if scope["type"] == "http" and scope["path"] not in playground.FILES:
+        if scope["type"] == "http" and not _reads_playground(scope):
             headers = Headers(scope=scope)
             try:
                 self._check_origin(headers)
@@ -57,6 +56,11 @@ class Access:
         # Any site can point its own name at this machine, so a name alone proves nothing.
         if not (own and (self._keys or _needs_no_dns(origin))):
             raise HttpError(403, "pages from this origin are not allowed. See --cors-origin")
+
+
+def _reads_playground(scope: Scope) -> bool:
+    """Its files hold no secret, and must load before it can ask for a key or show a refusal."""
+    return scope["method"] in playground.METHODS and scope["path"] in playground.FILES
 
 
 def _fingerprint(key: bytes) -> str:

@@ -1,11 +1,13 @@
 // Ties the page together. At most one generation runs at a time.
 
 import { Server } from "./api.js";
+import { element } from "./dom.js";
 import { Output } from "./output.js";
 import { Settings } from "./settings.js";
 import * as snippets from "./snippets.js";
 
 const ALTERNATIVES = 5;
+const OPTION_VALUE = /(?<=^ +(?:"\w+": |\w+=))(.+?)(?=,?$)/m;
 const ENDINGS = {
   length: "Reached the token limit",
   eos: "The model ended the text",
@@ -107,7 +109,11 @@ function showError({ status, message, param }) {
 
 function showSnippet() {
   const write = snippets[form.elements.language.value];
-  $("snippet").textContent = write(server.url, settings.request(lastSeed), needsKey);
+  const pieces = write(server.url, settings.request(lastSeed), needsKey).split(OPTION_VALUE);
+  const tinted = pieces.map((piece, index) =>
+    index % 2 ? element("span", "value", piece) : piece,
+  );
+  $("snippet").replaceChildren(...tinted);
   $("copy").textContent = "Copy";
 }
 

@@ -1,13 +1,9 @@
 // The generated text: one shaded span for each token, with its alternatives on hover or focus.
 
+import { element } from "./dom.js";
+
 const DARKEST_LOGPROB = Math.log(0.001);
 const MARGIN = 8;
-
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children); // a string becomes a text node, never markup
-  return made;
-}
 
 export class Output {
   #box;
@@ -22,6 +18,7 @@ export class Output {
     box.addEventListener("focusin", ({ target }) => this.#explain(target));
     box.addEventListener("pointerleave", () => this.#explain(document.activeElement));
     box.addEventListener("focusout", () => this.#explain(null));
+    box.parentElement.addEventListener("scroll", () => this.#explain(this.#explained));
     box.addEventListener("keydown", (event) => this.#navigate(event));
   }
 
@@ -32,12 +29,14 @@ export class Output {
 
   add(token) {
     if (!token.text) return; // part of a character or of a stop string, or the end of the text
-    const span = element("span", "token", token.text);
+    // A word's leading space stays outside its shade, or it would be left behind at a line's end.
+    const [space] = token.text.match(/^ *(?=\S)|^/);
+    const span = element("span", "token", token.text.slice(space.length));
     span.style.setProperty("--surprise", Math.min(1, token.logprob / DARKEST_LOGPROB));
     // The text is a single stop for the Tab key, however many tokens it has.
     span.tabIndex = this.#box.childElementCount === 1 ? 0 : -1;
     this.#tokens.set(span, token);
-    this.#box.append(span);
+    this.#box.append(space, span);
   }
 
   #navigate(event) {

@@ -27,15 +27,14 @@ export function curl(url, request, needsKey) {
   ].join(needsKey ? " \\\n  " : " ");
 }
 
-export function python(url, { prompt, ...options }, needsKey) {
+export function python(url, request, needsKey) {
   const note = needsKey ? "  # reads INKSTREAM_API_KEY" : "";
   return [
     "from inkstream_client import Client",
     "",
     `with Client(${literal(url)}) as client:${note}`,
     "    for token in client.stream(",
-    `        ${literal(prompt)},`,
-    ...Object.entries(options).map(([name, value]) => `        ${name}=${literal(value)},`),
+    ...Object.entries(request).map(([name, value]) => `        ${name}=${literal(value)},`),
     "    ):",
     '        print(token.text, end="", flush=True)',
   ].join("\n");

@@ -7,6 +7,7 @@ from fastapi.responses import FileResponse
 
 router = APIRouter(include_in_schema=False)
 
+METHODS = ["GET", "HEAD"]
 FOLDER = Path(__file__).parents[1] / "playground"
 FILES = {"/": FOLDER / "index.html"} | {
     f"/playground/{file.name}": file
@@ -40,4 +41,4 @@ async def static_file(request: Request) -> FileResponse:
 
 
 for path in FILES:
-    router.add_api_route(path, static_file, methods=["GET", "HEAD"])
+    router.add_api_route(path, static_file, methods=METHODS)
