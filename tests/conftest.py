@@ -11,6 +11,7 @@ _needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 _REFERENCE = pytest.param({"device": "cpu", "precision": 32}, id="reference")
 _TUNED = [
     pytest.param({"device": "cpu", "precision": 16}, id="cpu"),
+    pytest.param({"device": "cpu", "precision": 8}, id="cpu8"),
     pytest.param({"device": "cuda", "precision": 16}, id="cuda", marks=_needs_gpu),
 ]
 

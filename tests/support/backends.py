@@ -26,7 +26,11 @@ class Tolerance(NamedTuple):
     """From float32, for a real model on real text."""
 
 
-TOLERANCES = {32: Tolerance(2e-5, 2e-4, 1e-8), 16: Tolerance(1e-2, 2e-3, 5e-5)}
+TOLERANCES = {
+    32: Tolerance(2e-5, 2e-4, 1e-8),
+    16: Tolerance(1e-2, 2e-3, 5e-5),
+    8: Tolerance(0.2, 2e-2, 2e-3),
+}
 """By precision."""
 
 

@@ -17,9 +17,9 @@ from inkstream.errors import DeviceError
 logger = logging.getLogger(__name__)
 
 Device = Literal["auto", "cpu", "cuda"]
-Precision = Literal[16, 32]
+Precision = Literal[16, 8, 32]
 
-PRECISIONS: dict[str, tuple[Precision, ...]] = {"cpu": (16, 32), "cuda": (16, 32)}
+PRECISIONS: dict[str, tuple[Precision, ...]] = {"cpu": (16, 8, 32), "cuda": (16, 32)}
 MAX_BATCH = {"cpu": 64, "cuda": 256}
 CHUNK_TOKENS = {"cpu": 128, "cuda": 768}  # enough rows for full speed, and short pauses for streams
 
@@ -83,7 +83,7 @@ def _build(
         return CudaBackend(config, weights, capacity, Gpu())
     from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
 
-    return CpuBackend(config, weights, capacity)
+    return CpuBackend(config, weights, capacity, precision)
 
 
 def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

@@ -59,7 +59,8 @@ class Operations(Protocol[Rows, Matrix]):
 
     device: str
 
-    def pack(self, weight: Tensor) -> Matrix: ...
+    def pack(self, weight: Tensor, norm: Norm | None) -> Matrix:
+        """`norm` is the one that the matrix's inputs come from, which hints at their sizes."""
 
     def embed(self, tokens: Matrix, positions: Tensor | None) -> Rows:
         """Each row's token vector, plus its row of `positions` [context, C]."""
@@ -98,7 +99,7 @@ class Decoder(Generic[Rows, Matrix]):
             return None if weight is None else Norm(weight, optional(f"{name}.bias"))
 
         def linear(name: str, norm: Norm | None = None, activated: bool = False) -> Linear[Matrix]:
-            matrix = ops.pack(weights[f"{name}.weight"].detach())
+            matrix = ops.pack(weights[f"{name}.weight"].detach(), norm)
             return Linear(matrix, optional(f"{name}.bias"), norm, activated)
 
         def block(layer: int) -> _Block[Matrix]:
@@ -115,7 +116,8 @@ class Decoder(Generic[Rows, Matrix]):
         context = torch.arange(config.max_positions)
         rotary = place(rotations(context, config)) if config.positions == "rotary" else None
         self._ops = ops
-        self._tokens = ops.pack(weights["token_embedding.weight"].detach())
+        final_norm = norm("ln_final")
+        self._tokens = ops.pack(weights["token_embedding.weight"].detach(), final_norm)
         self._positions = (
             place(sinusoids(context, config.dimension))
             if config.positions == "sinusoidal"
@@ -123,9 +125,9 @@ class Decoder(Generic[Rows, Matrix]):
         )
         self._blocks = [block(layer) for layer in range(config.layers)]
         self._head = (
-            Linear(self._tokens, None, norm("ln_final"))
+            Linear(self._tokens, None, final_norm)
             if config.tied_head
-            else linear("head", norm("ln_final"))
+            else linear("head", final_norm)
         )
 
     def forward(self) -> Rows:

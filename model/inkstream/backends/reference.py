@@ -55,7 +55,7 @@ class ReferenceBackend:
     def close(self) -> None:
         """This back end has no threads of its own."""
 
-    def pack(self, weight: Tensor) -> Tensor:
+    def pack(self, weight: Tensor, norm: Norm | None) -> Tensor:
         return weight.to(self.device, torch.float32, copy=True)
 
     def embed(self, tokens: Tensor, positions: Tensor | None) -> Tensor:

@@ -48,12 +48,12 @@ class Arena:
         return self._regions[-1].ctypes.data
 
     def keep(self, values: Tensor | None) -> int:
-        """The address of a copy of some float32 values, or 0 for None."""
+        """The address of a copy of some 32-bit values, or 0 for None."""
         if values is None:
             return 0
         if values not in self._kept:
             address = self._kept[values] = self.reserve(values.nbytes)
-            self.floats(address, values.numel()).copy_(values.flatten())
+            self.floats(address, values.numel()).view(values.dtype).copy_(values.flatten())
         return self._kept[values]
 
     def floats(self, address: int, count: int) -> Tensor:

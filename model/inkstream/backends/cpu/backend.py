@@ -7,11 +7,13 @@ from torch import Tensor
 
 from inkstream.backends.cpu import attention, sampler
 from inkstream.backends.cpu.arena import Arena
+from inkstream.backends.cpu.leaves import leaf_bytes
+from inkstream.backends.cpu.packing import stored_columns
 from inkstream.backends.cpu.recorder import Recorder
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, DRAWN, STATE, Activation
 from inkstream.backends.cpu.tasks import COUNTER_BYTES
 from inkstream.backends.cpu.team import Team
-from inkstream.backends.cpu.vectors import padded
+from inkstream.backends.cpu.vectors import LANES
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import Capacity, Span, Step, pages_for
 from inkstream.config import GptConfig
@@ -21,18 +23,20 @@ from inkstream.sampling.draw import ADJUSTMENT, Draw, Drawn
 class CpuBackend:
     name = "numba"
     device = "cpu"
-    precision = 16
     asynchronous = False
 
-    def __init__(self, config: GptConfig, weights: Mapping[str, Tensor], capacity: Capacity):
+    def __init__(
+        self, config: GptConfig, weights: Mapping[str, Tensor], capacity: Capacity, precision: int
+    ) -> None:
+        self.precision = precision
         self.config = config
         self.capacity = capacity
-        page_bytes = config.layers * config.key_heads * attention.leaf_bytes(config.head_size)
+        page_bytes = config.layers * config.key_heads * leaf_bytes(config.head_size)
         self.pages = capacity.pages(config, page_bytes)
 
         rows = capacity.max_rows
         self._arena = arena = Arena()
-        recorder = Recorder(config, rows, arena)
+        recorder = Recorder(config, precision, rows, arena)
         self._logits = Decoder(recorder, config, weights).forward()
         self._program = recorder.program(self._logits)
 
@@ -43,9 +47,11 @@ class CpuBackend:
         self._blocks = np.zeros(rows, BLOCK)
         self._draws = np.zeros(rows, DRAW)
         self._drawn = np.zeros(rows, DRAWN)
-        widest = padded(max(config.dimension, config.query_width, config.mlp_width))
+        widest = stored_columns(
+            max(config.dimension, config.query_width, config.mlp_width), precision
+        )
         scratch_bytes = max(
-            4 * widest,
+            2 * LANES * widest,  # a panel
             attention.scratch_bytes(config.head_size, config.max_positions),
             sampler.scratch_bytes(config.vocab_size),
         )

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.extending import intrinsic as numba_intrinsic
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,6 +38,11 @@ def inlined(function: Function) -> Function:
     """A kernel that melts into its callers, so that its vectors stay in registers."""
     compiler = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
     return cast(Function, compiler(function))
+
+
+def shared(function: Function) -> Function:
+    """A plain function that kernels can call too."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def entry_point(function: Function) -> Function:

@@ -34,6 +34,8 @@ def _pointer_to(element: Any) -> Callable[[int], Pointer]:
 
 
 floats = _pointer_to(types.float32)
+int8s = _pointer_to(types.int8)
+uint8s = _pointer_to(types.uint8)
 int16s = _pointer_to(types.int16)
 int32s = _pointer_to(types.int32)
 int64s = _pointer_to(types.int64)

@@ -4,29 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from inkstream.backends.cpu.arena import Arena
-from inkstream.backends.cpu.products import PLANES, pack_rows, plane_size
+from inkstream.backends.cpu.packing import Matrix, pack
 from inkstream.backends.cpu.records import INSTRUCTION, Kind
 from inkstream.backends.cpu.vectors import LANES, padded
 from inkstream.backends.decoder import Attention, Linear, Norm
 from inkstream.config import GptConfig
-
-PACKING_ROWS = 256  # converted to float32 at a time
-
-
-@dataclass(frozen=True)
-class Matrix:
-    outputs: int
-    inputs: int
-    panels: int
-    scales: int
-
-    def fields(self) -> dict[str, int]:
-        return {"weights": self.panels, "weight_scales": self.scales}
 
 
 @dataclass(frozen=True)
@@ -48,8 +34,9 @@ class Recorder:
 
     device = "cpu"
 
-    def __init__(self, config: GptConfig, max_rows: int, arena: Arena) -> None:
+    def __init__(self, config: GptConfig, precision: int, max_rows: int, arena: Arena) -> None:
         self._config = config
+        self._precision = precision
         self._max_rows = max_rows
         self._arena = arena
         self._buffers: dict[tuple[str, int], int] = {}
@@ -64,39 +51,30 @@ class Recorder:
                 instruction[name] = value
         return program
 
-    def pack(self, weight: Tensor) -> Matrix:
-        outputs, inputs = weight.shape
-        width, plane = padded(inputs), plane_size(outputs, inputs)
-        panels = self._arena.reserve(2 * PLANES * plane)
-        scales = self._arena.reserve(4 * padded(outputs))
-        batch, row = torch.zeros(PACKING_ROWS, width), torch.empty(width, dtype=torch.int16)
-        for first in range(0, outputs, PACKING_ROWS):
-            count = min(PACKING_ROWS, outputs - first)
-            batch[:count, :inputs] = weight[first : first + count]
-            pack_rows(batch.data_ptr(), first, count, width, panels, plane, scales, row.data_ptr())
-        return Matrix(outputs, inputs, panels, scales)
+    def pack(self, weight: Tensor, norm: Norm | None) -> Matrix:
+        return pack(weight, norm, self._precision, self._arena)
 
     def embed(self, tokens: Matrix, positions: Tensor | None) -> Rows:
-        x = self._rows("residual", tokens.inputs, drawn_only=False)
+        x = self._rows("residual", self._config.dimension, drawn_only=False)
         self._record(
             Kind.EMBED,
             x,
             **x.as_target(),
-            **tokens.fields(),
-            inputs=tokens.outputs,
+            matrix=tokens,
             position_table=self._arena.keep(positions),
         )
         return x
 
     def linear(self, x: Rows, layer: Linear[Matrix], residual: Rows | None = None) -> Rows:
         y = residual or self._rows("product", layer.matrix.outputs, x.drawn_only)
-        self._record(Kind.QUANTIZE, x, **x.as_source(), **self._norm_fields(layer.norm))
+        self._record(
+            Kind.QUANTIZE, x, **x.as_source(), **self._norm_fields(layer.norm), matrix=layer.matrix
+        )
         self._record(
             Kind.MULTIPLY,
             x,
-            **x.as_source(),
             **y.as_target(),
-            **layer.matrix.fields(),
+            matrix=layer.matrix,
             bias=self._arena.keep(layer.bias),
             accumulate=residual is not None,
         )
@@ -126,7 +104,7 @@ class Recorder:
         self._record(Kind.KEEP_DRAWN, kept, **x.as_source(), **kept.as_target())
         return kept
 
-    def _record(self, kind: Kind, over: Rows, **fields: float) -> None:
+    def _record(self, kind: Kind, over: Rows, **fields: float | Matrix) -> None:
         self._instructions.append({"kind": kind, "drawn_only": over.drawn_only, **fields})
 
     def _rows(self, role: str, width: int, drawn_only: bool) -> Rows:

@@ -38,17 +38,20 @@ def _record(integers: str, floats: str = "", *others: Any) -> np.dtype[np.void]:
     return np.dtype([*fields, *((name, np.float64) for name in floats.split()), *others])
 
 
+MATRIX = _record("outputs columns weights scales multipliers fine_columns")
+"""`columns` counts the inputs as stored, with padding. The last two are for 8 bits only."""
+
 INSTRUCTION = _record(
     """
     kind drawn_only
     source source_stride inputs
     target target_stride outputs accumulate
-    weights weight_scales bias
-    norm_weight norm_bias
+    bias norm_weight norm_bias
     position_table layer
     units first_task tasks
     """,
     "scale",
+    ("matrix", MATRIX),
 )
 """One operation over the step's rows, or with `drawn_only` over its drawn rows.
 

@@ -4,8 +4,16 @@ import math
 
 from inkstream.backends.cpu.compiler import inlined, kernel
 from inkstream.backends.cpu.maths import exact_gelu, silu, tanh_gelu
-from inkstream.backends.cpu.memory import Pointer, floats, int16s, int32s
-from inkstream.backends.cpu.products import LARGEST_NORM, pair_of, panel_of, plane_size, quantize
+from inkstream.backends.cpu.memory import Pointer, floats, int8s, int16s, int32s, uint8s
+from inkstream.backends.cpu.panels import (
+    FINE_COLUMNS,
+    GROUP,
+    element_of,
+    multipliers_of,
+    panel_of,
+    plane_size,
+)
+from inkstream.backends.cpu.quantize import LARGEST_NORM, quantize
 from inkstream.backends.cpu.records import Activation, Record
 from inkstream.backends.cpu.vectors import (
     LANES,
@@ -15,23 +23,34 @@ from inkstream.backends.cpu.vectors import (
     load_some,
     maximum,
     multiply_add,
-    padded,
     splat,
     store,
 )
 
 
 @kernel
+def _unpack(matrix: Record, output: int, width: int, target: Pointer) -> None:
+    columns, scale = matrix.columns, floats(matrix.scales)[output]
+    plane = plane_size(matrix.outputs, columns)
+    if matrix.multipliers:
+        coarse_panel = panel_of(int8s(matrix.weights), columns, output)
+        multipliers = multipliers_of(uint8s(matrix.multipliers), columns, output)
+        for column in range(width):
+            weight = element_of(coarse_panel, plane, output, column)[0]
+            target[column] = weight * multipliers[column // GROUP * LANES] * scale
+    else:
+        panel = panel_of(int16s(matrix.weights), columns, output)
+        for column in range(width):
+            target[column] = element_of(panel, plane, output, column)[0] * scale
+
+
+@kernel
 def embed(op: Record, state: Record, block: Record) -> None:
     """A token's vector is read back from the packed matrix, which a tied head shares."""
-    width, plane = op.outputs, plane_size(op.inputs, op.outputs)
+    width = op.outputs
     for offset in range(block.rows):
-        token = int32s(state.tokens)[block.first_row + offset]
         target = floats(op.target) + (block.first_row + offset) * op.target_stride
-        panel = panel_of(int16s(op.weights), padded(width), token)
-        scale = floats(op.weight_scales)[token]
-        for column in range(width):
-            target[column] = pair_of(panel, plane, token, column // 2)[column % 2] * scale
+        _unpack(op.matrix, int32s(state.tokens)[block.first_row + offset], width, target)
         if op.position_table:
             position = floats(op.position_table) + (block.position + offset) * width
             for column in range(width):
@@ -63,8 +82,12 @@ def quantize_row(op: Record, state: Record, row: int, scratch: int) -> None:
     if op.norm_weight:
         normalize(op, state, source, op.inputs, floats(scratch))
         source = floats(scratch)
-    target = int16s(state.quantized) + row * padded(op.inputs)
+    target = int16s(state.quantized) + row * op.matrix.columns
     floats(state.quantized_scales)[row] = quantize(source, op.inputs, target, LARGEST_NORM)
+    if op.matrix.fine_columns:
+        copies = target + (op.matrix.columns - FINE_COLUMNS)
+        for index in range(FINE_COLUMNS):
+            copies[index] = target[int32s(op.matrix.fine_columns)[index]]
 
 
 @inlined

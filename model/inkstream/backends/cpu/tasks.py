@@ -7,8 +7,9 @@ No thread is ever waited for unless it holds a task, so one that is late or asle
 
 from numba import types
 
-from inkstream.backends.cpu.attention import attend, store_keys_and_values
-from inkstream.backends.cpu.compiler import entry_point, kernel
+from inkstream.backends.cpu.attention import attend
+from inkstream.backends.cpu.compiler import entry_point, inlined, kernel
+from inkstream.backends.cpu.leaves import store_keys_and_values
 from inkstream.backends.cpu.memory import (
     CACHE_LINE,
     Pointer,
@@ -38,12 +39,17 @@ _read, _write = (
 )
 
 
+@inlined
+def _rows(op: Record, state: Record) -> int:
+    return int(state.draw_count if op.drawn_only else state.rows)
+
+
 @kernel
 def _plan(program: Records, state: Record) -> int:
     """Cut each instruction into tasks for the current step, and return their number."""
     total = 0
     for op in program:
-        rows = state.draw_count if op.drawn_only else state.rows
+        rows = _rows(op, state)
         if op.kind == Kind.MULTIPLY:
             op.units = padded(op.outputs) // LANES if rows else 0
         elif op.kind == Kind.STORE or op.kind == Kind.ATTEND:
@@ -82,11 +88,10 @@ def _do_task(
     scratch: int,
 ) -> None:
     first, last = _first_unit(op, task), _first_unit(op, task + 1)
-    if op.kind == Kind.MULTIPLY:
-        multiply(op, state, state.draw_count if op.drawn_only else state.rows, first, last)
-        return
     for unit in range(first, last):
-        if op.kind == Kind.EMBED:
+        if op.kind == Kind.MULTIPLY:
+            multiply(op, state, _rows(op, state), unit, scratch)
+        elif op.kind == Kind.EMBED:
             embed(op, state, blocks[unit])
         elif op.kind == Kind.QUANTIZE:
             quantize_row(op, state, unit, scratch)
@@ -97,7 +102,7 @@ def _do_task(
         elif op.kind == Kind.DRAW:
             draw_token(op, state, unit, draws[unit], drawn[unit], scratch)
         else:
-            head, block = divmod(unit, state.block_count)
+            block, head = divmod(unit, state.key_heads)
             if op.kind == Kind.STORE:
                 store_keys_and_values(op, state, blocks[block], head, scratch)
             else:

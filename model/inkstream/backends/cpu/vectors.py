@@ -15,12 +15,11 @@ from numba.core import cgutils
 from numba.extending import (
     lower_builtin,
     models,
-    register_jitable,
     register_model,
     type_callable,
 )
 
-from inkstream.backends.cpu.compiler import inlined, intrinsic
+from inkstream.backends.cpu.compiler import inlined, intrinsic, shared
 from inkstream.backends.cpu.memory import Pointer, call_llvm
 
 LANES = 16
@@ -137,6 +136,7 @@ def _conversion(result: Any, instruction: str) -> Callable[[Vector], Vector]:
 to_floats = _conversion(FLOATS, "sitofp")
 to_integers = _conversion(INTEGERS, "fptosi")
 narrow = _conversion(_VectorType(types.int16), "trunc")
+widen = _conversion(INTEGERS, "zext")
 bits_of = _conversion(INTEGERS, "bitcast")
 from_bits = _conversion(FLOATS, "bitcast")
 
@@ -235,7 +235,7 @@ def maximum(first: Vector, second: Vector) -> Vector:
     return where(first > second, first, second)
 
 
-@register_jitable  # type: ignore[untyped-decorator]
+@shared
 def padded(count: int) -> int:
     """`count`, rounded up to whole vectors."""
     return -(-count // LANES) * LANES

@@ -60,7 +60,7 @@ class Operations:
         self._bucket = bucket
         self._step = Inputs(*(self.inputs[place] for place in layout(bucket.rows)))
 
-    def pack(self, weight: Tensor) -> Tensor:
+    def pack(self, weight: Tensor, norm: Norm | None) -> Tensor:
         return weight.to(self.device, torch.float16, copy=True).contiguous()
 
     def embed(self, tokens: Tensor, positions: Tensor | None) -> Rows:
