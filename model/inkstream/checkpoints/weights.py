@@ -79,10 +79,12 @@ class Weights(Mapping[str, Tensor]):
         return [f"{source.format(*layers)}.{parameter}" for source in sources]
 
     def _read(self, source: str) -> Tensor:
-        path, key = self._stored[source]
+        path, key, written_at = self._stored[source]
         # Opened anew each time: pages of a file that stayed mapped would stay resident.
         with reading(path), safe_open(path, "pt") as file:
             tensor: Tensor = file.get_tensor(key)
+        if path.stat().st_mtime_ns != written_at:  # as by a training run that is still going
+            raise CheckpointError(f"{path} was replaced while it was being read. Try again")
         if not tensor.is_floating_point() or tensor.element_size() < 2:
             raise CheckpointError(f"{path} holds {key} as {tensor.dtype}. Use unquantised weights")
         return tensor
@@ -104,17 +106,19 @@ class Weights(Mapping[str, Tensor]):
         )
 
 
-def _list_tensors(folder: Path, family: Family) -> dict[str, tuple[Path, str]]:
-    """Each stored parameter's file and key, by its name without the optional prefix."""
+def _list_tensors(folder: Path, family: Family) -> dict[str, tuple[Path, str, int]]:
+    """Each stored parameter's file, key and time of writing, by its name without the prefix."""
     stored = {}
     for path in weight_files(folder):
         if path.name == WEIGHTS and not path.exists():
             raise CheckpointError(
                 f"{folder} has no {WEIGHTS}. Save the model as safetensors: pickles are not read"
             )
-        with reading(path), safe_open(path, "pt") as file:
-            keys = file.keys()
+        with reading(path):
+            written_at = path.stat().st_mtime_ns
+            with safe_open(path, "pt") as file:
+                keys = file.keys()
         for key in keys:
             if not key.endswith(family.buffers):
-                stored[key.removeprefix(family.optional_prefix)] = (path, key)
+                stored[key.removeprefix(family.optional_prefix)] = (path, key, written_at)
     return stored
