@@ -10,7 +10,6 @@ from starlette.types import Receive, Scope, Send
 
 from inkstream.errors import InkstreamError
 from inkstream.results import Completion, Token
-from inkstream_server.errors import HttpError, as_http_error
 from inkstream_server.job import Job
 
 logger = logging.getLogger(__name__)
@@ -21,7 +20,7 @@ class Dialect(Protocol):
 
     def update(self, number: int, news: Token | Completion) -> str: ...
 
-    def error(self, error: HttpError) -> str: ...
+    def error(self, error: Exception) -> str: ...
 
 
 class EventStream(Response):
@@ -49,7 +48,7 @@ class EventStream(Response):
         except Exception as error:
             if not isinstance(error, InkstreamError):
                 logger.exception("A stream has failed")
-            last_words = self._dialect.error(as_http_error(error))
+            last_words = self._dialect.error(error)
         finally:
             self._job.cancel()
         await send({"type": "http.response.body", "body": last_words.encode()})

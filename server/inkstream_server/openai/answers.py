@@ -7,8 +7,9 @@ from uuid import uuid4
 
 from fastapi import Response
 
+from inkstream.errors import RequestError
 from inkstream.results import Completion, Token
-from inkstream_server.errors import HttpError
+from inkstream_server.errors import as_http_error
 from inkstream_server.job import Job
 from inkstream_server.openai.requests import GenerationBody
 from inkstream_server.service import Service
@@ -38,8 +39,8 @@ async def answer(
     job: Job,
     choices: Sequence[Choice],
     logprobs: int | None,
-    echo: bool = False,
 ) -> Response:
+    """The response to a job, which has one of `choices` for each of its sequences."""
     kind = choices[0]
     envelope = {
         "id": f"{kind.id_prefix}-{uuid4().hex}",
@@ -61,9 +62,7 @@ async def answer(
         content = opening + written + _closing(completions, body.n)
         return Response(content, media_type=JsonResponse.media_type)
 
-    size = sum(len(each.tokens) for each in completions)
-    if echo:
-        size += sum(len(prompt.ids) for prompt in job.prompts)
+    size = sum(each.usage.prompt_tokens + len(each.tokens) for each in completions)
     return await service.run(size * (1 + (logprobs or 0)), write)
 
 
@@ -89,8 +88,10 @@ class _Chunks:
             events += event(self._opening + _closing(completions, self._body.n))
         return events + event("[DONE]")
 
-    def error(self, error: HttpError) -> str:
-        return event(to_json(error.body))
+    def error(self, error: Exception) -> str:
+        if isinstance(error, RequestError):
+            error = self._body.as_spelt(error)
+        return event(to_json(as_http_error(error).body))
 
     def _events(self, index: int, chunks: list[Fields]) -> str:
         events = ""

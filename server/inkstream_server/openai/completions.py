@@ -65,7 +65,7 @@ async def complete(body: CompletionBody, request: Request, service: CurrentServi
             )
             for number, encoded in enumerate(job.prompts)
         ]
-        return await answer(service, body, job, choices, body.logprobs, body.echo)
+        return await answer(service, body, job, choices, body.logprobs)
 
 
 class _TextChoice:

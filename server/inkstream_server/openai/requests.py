@@ -144,19 +144,20 @@ class GenerationBody(OpenAiObject, GenerateOptions, frozen=True):
         except ValidationError as error:
             raise first_problem(error.errors()) from None
 
+    def as_spelt(self, error: RequestError) -> RequestError:
+        """The same refusal, with fields named as by the client and not by `GenerateOptions`."""
+        names = {"max_new_tokens": next(iter(self.limits), "max_tokens")}
+        if self.response_format.type != "text":
+            names["json_schema"] = "response_format"
+        message = str(error)
+        for ours, theirs in names.items():
+            message = message.replace(ours, theirs)
+        names["prompt"] = self.prompt_name  # not in the words: LangChain looks for those
+        return RequestError(message, error.param and names.get(error.param, error.param))
+
     @contextmanager
     def errors_as_spelt(self) -> Iterator[None]:
-        """Have a refusal name fields as the client did, and not as `GenerateOptions` does."""
         try:
             yield
         except RequestError as error:
-            names = {"max_new_tokens": next(iter(self.limits), "max_tokens")}
-            if self.response_format.type != "text":
-                names["json_schema"] = "response_format"
-            message = str(error)
-            for ours, theirs in names.items():
-                message = message.replace(ours, theirs)
-            names["prompt"] = self.prompt_name  # not in the words: LangChain looks for those
-            raise RequestError(
-                message, error.param and names.get(error.param, error.param)
-            ) from None
+            raise self.as_spelt(error) from None

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream_server.bodies import Body, TextOrIds
-from inkstream_server.errors import HttpError
+from inkstream_server.errors import as_http_error
 from inkstream_server.service import CurrentService
 from inkstream_server.streaming import MAY_STREAM, EventStream
 from inkstream_server.wire import JsonResponse, event, to_json
@@ -33,8 +33,8 @@ class Events:
         summary = {name: getattr(news, name) for name in ("text", "finish_reason", "seed", "usage")}
         return event(to_json(summary), "done")
 
-    def error(self, error: HttpError) -> str:
-        return event(to_json(error.body), "error")
+    def error(self, error: Exception) -> str:
+        return event(to_json(as_http_error(error).body), "error")
 
 
 @router.post("/generate", response_model=Completion, responses=MAY_STREAM)

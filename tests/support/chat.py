@@ -1,0 +1,53 @@
+"""Tiny tokenizers and models that have a chat template."""
+
+from dataclasses import replace
+from functools import cache
+from string import ascii_letters
+
+import tokenizers
+from tokenizers import decoders, normalizers, pre_tokenizers
+
+from inkstream import LanguageModel
+from inkstream.backends.choice import create_backend
+from inkstream.engine.engine import Engine
+from inkstream.text.tokenizer import Tokenizer
+from tests.support.models import TINY, byte_tokenizer, random_gpt
+
+CHAT_ML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+
+
+def _sentencepiece(style):
+    pieces = [*(f"<0x{byte:02X}>" for byte in range(256)), SPACE, *ascii_letters]
+    vocabulary = {piece: token for token, piece in enumerate(pieces)}
+    raw = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    if style == "metaspace":
+        raw.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    else:
+        steps = [normalizers.Prepend(SPACE), normalizers.Replace(" ", SPACE)]
+        raw.normalizer = normalizers.Sequence(steps)
+    steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    raw.decoder = decoders.Sequence([*steps, decoders.Strip(left=1)])
+    return raw
+
+
+@cache
+def chat_tokenizer(style="byte-level", template=CHAT_ML):
+    """With no merges. The other styles, "metaspace" and "prepend", are SentencePiece's."""
+    raw = byte_tokenizer() if style == "byte-level" else _sentencepiece(style)
+    end = tokenizers.AddedToken("<|im_end|>", rstrip=style == "prepend", normalized=False)
+    raw.add_special_tokens(["<s>", "<|im_start|>", end])
+    raw.add_tokens([tokenizers.AddedToken("<think>", normalized=False)])
+    begin, end = raw.token_to_id("<s>"), raw.token_to_id("<|im_end|>")
+    return Tokenizer(raw, raw.get_vocab_size(), begin, [end], template)
+
+
+def chat_model(tokenizer=None, *, max_queue=None, wrap=None, **backend_settings):
+    """Like `tiny_model`, around a `chat_tokenizer`."""
+    tokenizer = tokenizer or chat_tokenizer()
+    config = replace(TINY, vocab_size=tokenizer.size)
+    backend = create_backend(config, random_gpt(config).state_dict(), **backend_settings)
+    return LanguageModel("tiny", Engine(wrap(backend) if wrap else backend, tokenizer, max_queue))
