@@ -206,3 +206,23 @@ def test_sequences_that_arrive_together_compute_their_prefix_once():
     for tail in range(3):
         bench.submit([0] * 48 + [tail] * 5, scope=b"a")
     assert bench.finish() == [[53, 5, 5]]
+
+
+def test_a_prompt_cancelled_midway_offers_only_what_it_computed():
+    bench, prompt = Bench(chunk_tokens=20), [0] * 70
+    sequence = bench.submit(prompt, scope=b"a")
+    bench.step()
+    bench.cancel(sequence)
+    assert bench.cached(prompt) == 16
+
+
+def test_a_page_that_ends_on_a_pending_token_is_offered_once_that_is_known():
+    bench = Bench()
+    first = bench.submit([0] * 15, new_tokens=3, scope=b"a")
+    for _ in range(2):  # as on an asynchronous back end, which plans ahead of its results
+        bench.scheduler.schedule()
+    first.tokens[15:] = [1, 2]
+    bench.scheduler.schedule()
+    second = bench.submit([0] * 15 + [1, 2], scope=b"a")
+    bench.scheduler.schedule()
+    assert second.cached_tokens == 16
