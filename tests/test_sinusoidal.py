@@ -7,6 +7,7 @@ import torch
 
 from inkstream import GPT, GptConfig
 from inkstream.checkpoints.weights import parameter_shapes
+from tests.support.backends import TOLERANCES
 from tests.support.models import VOCABULARY, random_gpt, tiny_model
 
 EXAMPLE = GptConfig.sinusoidal(
@@ -74,7 +75,8 @@ def test_every_back_end_matches_it_at_odd_widths(any_backend):
     ids = [token.id for token in answer.tokens]
     logits = head_by_head(random_gpt(ODD_WIDTHS), prompt + ids[:-1])[len(prompt) - 1 :]
     expected = logits.log_softmax(-1)[range(len(ids)), ids].tolist()
-    assert [token.logprob for token in answer.tokens] == pytest.approx(expected, abs=0.02)
+    slack = 2 * TOLERANCES[any_backend["precision"]].atol
+    assert [token.logprob for token in answer.tokens] == pytest.approx(expected, abs=slack)
 
 
 def test_heads_must_fill_the_width():

@@ -11,7 +11,6 @@ from inkstream.backends.choice import Device, Precision, create_backend
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
-from inkstream.errors import RequestError
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
 
@@ -60,15 +59,10 @@ class LanguageModel:
 
     def encode(self, prompt: Prompt, options: GenerateOptions) -> list[int]:
         """A prompt's ids. An empty one becomes the beginning-of-text token, if there is one."""
-        tokenizer, context = self.tokenizer, self.config.max_positions
+        tokenizer = self.tokenizer
         if isinstance(prompt, str):
-            may_overflow = options.overflow == "error" and len(prompt) > context
-            if may_overflow and len(prompt) > context * tokenizer.longest_token:
-                raise RequestError(
-                    f"prompt is too long: {len(prompt)} characters cannot fit the context of "
-                    f'{context} tokens. Shorten it, or set overflow to "slide"',
-                    "prompt",
-                )
+            if options.overflow == "error":
+                tokenizer.check_length(len(prompt), self.config.max_positions)
             prompt = tokenizer.encode(prompt)
         return prompt if prompt or tokenizer.begin_token is None else [tokenizer.begin_token]
 

@@ -42,7 +42,14 @@ def chat_tokenizer(style="byte-level", template=CHAT_ML):
     raw.add_special_tokens(["<s>", "<|im_start|>", end])
     raw.add_tokens([tokenizers.AddedToken("<think>", normalized=False)])
     begin, end = raw.token_to_id("<s>"), raw.token_to_id("<|im_end|>")
-    return Tokenizer(raw, raw.get_vocab_size(), begin, [end], template)
+    return Tokenizer(
+        raw,
+        raw.get_vocab_size(),
+        begin,
+        [end],
+        template,
+        {"bos_token": "<s>", "eos_token": "<|im_end|>"},
+    )
 
 
 def chat_model(tokenizer=None, *, max_queue=None, wrap=None, **backend_settings):

@@ -1,6 +1,7 @@
 """Reading a whole model: its config, tokenizer and weights."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from inkstream.checkpoints.family import Family, refuse_settings
 from inkstream.checkpoints.files import (
     CONFIG,
     TOKENIZER,
+    TOKENIZER_CONFIG,
     Settings,
     read_settings,
     read_text,
@@ -68,9 +70,10 @@ def _read_tokenizer(folder: Path, rows: int) -> Tokenizer:
     settings = read_settings(folder / CONFIG)
     begin = _token_ids(settings, "bos_token_id") or _token_ids(generation, "bos_token_id")
     ends = _token_ids(generation, "eos_token_id") + _token_ids(settings, "eos_token_id")
-    return Tokenizer(
-        raw, rows, next(iter(begin), None), dict.fromkeys(ends), _chat_template(folder)
-    )
+    extras = read_settings(folder / TOKENIZER_CONFIG, optional=True)
+    with reading(folder / TOKENIZER_CONFIG) if extras else nullcontext():
+        template, named = _chat_template(folder, extras), _named_tokens(extras)
+    return Tokenizer(raw, rows, next(iter(begin), None), dict.fromkeys(ends), template, named)
 
 
 def _token_ids(settings: Settings, key: str) -> list[int]:
@@ -79,11 +82,18 @@ def _token_ids(settings: Settings, key: str) -> list[int]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
-def _chat_template(folder: Path) -> str | None:
+def _named_tokens(extras: Settings) -> dict[str, str]:
+    return {
+        name: token if isinstance(token, str) else token["content"]
+        for name, token in extras.items()
+        if name.endswith("_token") and isinstance(token, str | dict)
+    }
+
+
+def _chat_template(folder: Path, extras: Settings) -> str | None:
     if (path := folder / "chat_template.jinja").exists():
         return read_text(path)
-    path = folder / "tokenizer_config.json"
-    template: str | list[Settings] | None = read_settings(path, optional=True).get("chat_template")
+    template: str | list[Settings] | None = extras.get("chat_template")
     if isinstance(template, list):  # several, by name
         return next((each["template"] for each in template if each["name"] == "default"), None)
     return template

@@ -13,7 +13,13 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
-from inkstream.checkpoints.files import CONFIG, SHARD_INDEX, TOKENIZER, weight_files
+from inkstream.checkpoints.files import (
+    CONFIG,
+    SHARD_INDEX,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    weight_files,
+)
 from inkstream.errors import CheckpointError
 
 SMALL_FILES = [
@@ -21,7 +27,7 @@ SMALL_FILES = [
     TOKENIZER,
     SHARD_INDEX,
     "generation_config.json",
-    "tokenizer_config.json",
+    TOKENIZER_CONFIG,
     "chat_template.jinja",
 ]
 

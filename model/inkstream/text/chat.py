@@ -82,13 +82,6 @@ class ChatTemplate:
         first = tokenizer.encode("a", add_special_tokens=False)[:1]
         self.adds_space = any(tokenizer.piece(token).startswith(" ") for token in first)
         """Whether the tokenizer puts a space before any text, and so before an answer."""
-        named = {
-            "bos_token": tokenizer.begin_token,
-            "eos_token": next(iter(tokenizer.end_tokens), None),
-        }
-        self._named_tokens = {
-            name: tokenizer.piece(token) for name, token in named.items() if token is not None
-        }
 
     def encode(self, messages: Sequence[Message], switches: Mapping[str, bool] = {}) -> list[int]:
         """The prompt for the assistant's next turn. `switches` are the template's own variables."""
@@ -103,7 +96,7 @@ class ChatTemplate:
     def _render(self, messages: Sequence[Message], switches: Mapping[str, bool]) -> str:
         try:
             return self._template.render(
-                {**switches, **self._named_tokens},
+                {**switches, **self._tokenizer.named_tokens},
                 messages=messages,
                 add_generation_prompt=True,
                 tools=None,

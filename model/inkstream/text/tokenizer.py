@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, cached_property
 
 import tokenizers
@@ -61,6 +61,7 @@ class Tokenizer:
         begin_token: int | None = None,
         end_tokens: Collection[int] = (),
         chat_template: str | None = None,
+        named_tokens: Mapping[str, str] = {},
     ) -> None:
         raw.no_truncation()  # a saved tokenizer remembers the settings of its last use
         raw.no_padding()
@@ -73,6 +74,8 @@ class Tokenizer:
         self.begin_token = begin_token if begin_token in range(self.size) else None
         self.end_tokens = tuple(token for token in end_tokens if token in range(self.size))
         self.chat_template = chat_template
+        self.named_tokens = named_tokens
+        """Texts such as `bos_token`, under the names by which the chat template knows them."""
         self._added = raw.get_added_tokens_decoder()
         self.special_tokens = frozenset(
             token for token, added in self._added.items() if added.special
@@ -84,6 +87,15 @@ class Tokenizer:
     def longest_token(self) -> int:
         """No token covers more characters than this."""
         return max(map(len, self.raw.get_vocab()))
+
+    def check_length(self, characters: int, context: int) -> None:
+        """Refuse a text that could never fit the context, without the work of encoding it."""
+        if characters > context and characters > context * self.longest_token:
+            raise RequestError(
+                f"prompt is too long: {characters} characters cannot fit the context of "
+                f'{context} tokens. Shorten it, or set overflow to "slide"',
+                "prompt",
+            )
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         try:

@@ -110,18 +110,13 @@ async def _encode(body: ChatBody, service: Service) -> list[int]:
     characters = sum(len(text) for message in messages for text in message.values())
 
     def encode() -> list[int]:
-        template, context = service.chat_template, model.config.max_positions
+        template = service.chat_template
         if unknown := switches.keys() - template.variables:
             raise RequestError(
                 f"the model's chat template has no switch {min(unknown)!r}", "chat_template_kwargs"
             )
-        may_overflow = body.overflow == "error" and characters > context
-        if may_overflow and characters > context * model.tokenizer.longest_token:
-            raise RequestError(
-                f"prompt is too long: {characters} characters of messages cannot fit the context "
-                f"of {context} tokens",
-                "messages",
-            )
+        if body.overflow == "error":
+            model.tokenizer.check_length(characters, model.config.max_positions)
         return template.encode(messages, switches)
 
     return await service.run(characters + len(messages) * ITEM_SIZE, encode)
