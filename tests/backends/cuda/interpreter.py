@@ -55,7 +55,7 @@ class InterpretedGpu:
         self._active = False
 
     def run(self, kernel, grid, *arguments, **named):
-        if self._recording is not None:
+        if self._recording is not None:  # any other launch is a warm-up with no real rows
             self._recording.append(partial(kernel[grid], *arguments, **named, chained=False))
 
     def record(self, work):

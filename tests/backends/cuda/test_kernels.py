@@ -21,7 +21,7 @@ TARGETS = {80: "qwen3-0.6b", 90: "gpt2-small"}
 
 
 def run_python(*arguments, interpret):
-    environment = os.environ | {"TRITON_INTERPRET": str(int(interpret))}
+    environment = os.environ | {"TRITON_INTERPRET": str(int(interpret)), "OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-m", *arguments]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
