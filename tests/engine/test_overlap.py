@@ -6,8 +6,6 @@ from collections import deque
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.support.backends import random_ids
-from tests.support.models import END_OF_TEXT, VOCABULARY, byte_tokenizer
 
 from inkstream import GenerateOptions, GptConfig
 from inkstream.backends.interface import PAGE_SIZE, Capacity
@@ -16,6 +14,8 @@ from inkstream.engine.request import Request
 from inkstream.errors import EngineError
 from inkstream.sampling.draw import NO_TOKEN, Drawn
 from inkstream.text.tokenizer import Tokenizer
+from tests.support.backends import random_ids
+from tests.support.models import END_OF_TEXT, VOCABULARY, byte_tokenizer
 
 CONTEXT = 64
 TOKENIZER = Tokenizer(byte_tokenizer(), VOCABULARY, END_OF_TEXT, [END_OF_TEXT])

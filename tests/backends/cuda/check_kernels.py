@@ -6,10 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tests.backends.cuda.interpreter import InterpretedGpu
-from tests.backends.test_draws import random_draw
-from tests.support.backends import assert_close, logits_of, model_on, random_ids
-from tests.support.models import TINY, VARIANTS, VOCABULARY, random_gpt
 from torch.nn.functional import linear
 
 from inkstream import GenerateOptions, generate
@@ -22,6 +18,10 @@ from inkstream.functional import activate, causal_attention, split_heads
 from inkstream.sampling.draw import ADJUSTMENT, NO_TOKEN, Draw
 from inkstream.sampling.noise import noise_key
 from inkstream.sampling.reference import draw_token
+from tests.backends.cuda.interpreter import InterpretedGpu
+from tests.backends.test_draws import random_draw
+from tests.support.backends import assert_close, logits_of, model_on, random_ids
+from tests.support.models import TINY, VARIANTS, VOCABULARY, random_gpt
 
 pytestmark = pytest.mark.filterwarnings("ignore:All-NaN slice")  # numpy, in the interpreter's max
 

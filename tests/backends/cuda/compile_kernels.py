@@ -12,7 +12,6 @@ from types import SimpleNamespace
 
 import torch
 import triton
-from tests.support.models import VARIANTS
 from triton.backends.compiler import GPUTarget
 
 from inkstream import GptConfig
@@ -21,6 +20,7 @@ from inkstream.backends.cuda.backend import CudaBackend
 from inkstream.backends.cuda.gpu import launch_options
 from inkstream.backends.interface import Capacity
 from inkstream.checkpoints.weights import parameter_shapes
+from tests.support.models import VARIANTS
 
 MODELS = VARIANTS | {
     "gpt2-small": GptConfig(layers=2),

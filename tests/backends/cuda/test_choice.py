@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from tests.support.models import TINY, random_gpt
 
 from inkstream.backends import choice
 from inkstream.backends.choice import create_backend, resolve_device
 from inkstream.backends.cuda import probe
 from inkstream.errors import DeviceError
+from tests.support.models import TINY, random_gpt
 
 
 def old_driver(*_, **__):
