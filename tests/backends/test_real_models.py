@@ -36,10 +36,8 @@ def scored_text(name):
 
 
 @pytest.fixture(scope="module")
-def greedy_ids():
-    """The prompt's ids, and then transformers' continuation of them."""
-    ids = torch.tensor([read_checkpoint(GPT2).tokenizer.encode(PROMPT)])
-    return oracle(GPT2).generate(ids, do_sample=False, max_new_tokens=NEW_TOKENS)
+def gpt2_oracle():
+    return oracle(GPT2)
 
 
 @pytest.mark.parametrize("name", [GPT2, SMOLLM2], ids=["gpt2", "smollm2"])
@@ -52,20 +50,24 @@ def test_mean_kl_from_float32(name, any_backend):
     assert mean_kl <= TOLERANCES[backend.precision].mean_kl
 
 
-def test_the_engine_gives_transformers_greedy_tokens(greedy_ids, any_backend):
-    if any_backend["precision"] == 8:
-        pytest.skip("8 bits may settle a near tie the other way")
+def test_the_engine_gives_transformers_greedy_tokens(gpt2_oracle, any_backend):
     with load(GPT2, **any_backend) as model:
         completion = model.generate(PROMPT, temperature=0, max_new_tokens=NEW_TOKENS)
-    assert [token.id for token in completion.tokens] == greedy_ids[0, -NEW_TOKENS:].tolist()
-    assert PROMPT + completion.text == model.tokenizer.decode(greedy_ids[0].tolist())
+    new = [token.id for token in completion.tokens]
+    ids = model.tokenizer.encode(PROMPT) + new
+    logits = gpt2_oracle(torch.tensor([ids[:-1]])).logits[0, -NEW_TOKENS:]
+    shortfalls = logits.amax(-1) - logits[range(NEW_TOKENS), new]
+    assert shortfalls.max() <= TOLERANCES[any_backend["precision"]].near_tie
+    assert PROMPT + completion.text == model.tokenizer.decode(ids)
 
 
-def test_the_module_gives_transformers_greedy_tokens(greedy_ids):
+def test_the_module_gives_transformers_greedy_tokens(gpt2_oracle):
     checkpoint = read_checkpoint(GPT2)
     with torch.device("meta"):
         model = GPT(checkpoint.config)
     model.load_state_dict(checkpoint.weights, assign=True)
+    prompt = torch.tensor([checkpoint.tokenizer.encode(PROMPT)])
+    expected = gpt2_oracle.generate(prompt, do_sample=False, max_new_tokens=NEW_TOKENS)
     for use_cache in (True, False):
         options = GenerateOptions(temperature=0, max_new_tokens=NEW_TOKENS, use_cache=use_cache)
-        assert torch.equal(generate(model, greedy_ids[:, :-NEW_TOKENS], options), greedy_ids)
+        assert torch.equal(generate(model, prompt, options), expected)

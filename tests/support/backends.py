@@ -24,19 +24,21 @@ class Tolerance(NamedTuple):
     rtol: float
     mean_kl: float
     """From float32, for a real model on real text."""
+    near_tie: float = 0.0
+    """How far below float32's largest logit a real model's greedy token may be."""
 
 
 TOLERANCES = {
     32: Tolerance(2e-5, 2e-4, 1e-8),
     16: Tolerance(1e-2, 2e-3, 5e-5),
-    8: Tolerance(0.2, 2e-2, 2e-3),
+    8: Tolerance(0.2, 2e-2, 2e-3, near_tie=0.1),
 }
 """By precision."""
 
 
 def assert_close(actual, expected, precision):
-    atol, rtol, _ = TOLERANCES[precision]
-    torch.testing.assert_close(actual, expected, atol=atol, rtol=rtol)
+    tolerance = TOLERANCES[precision]
+    torch.testing.assert_close(actual, expected, atol=tolerance.atol, rtol=tolerance.rtol)
 
 
 def random_ids(count, seed=0):
