@@ -2,10 +2,13 @@
 
 import random
 from dataclasses import dataclass
+from pathlib import Path
+from pydoc_data.topics import topics
 
 from inkstream.errors import InkstreamError
 
 SAMPLING = {"temperature": 0.8, "top_k": 40, "ignore_eos": True}
+MOST_CHARACTERS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,15 @@ WORKLOADS = {
     "long": Workload(clients=1, requests=4, prompt_tokens=896, new_tokens=16),
     "prefix": Workload(clients=16, requests=32, prompt_tokens=32, new_tokens=32, shared_tokens=512),
 }
+WARM_UP = Workload(clients=1, requests=1, prompt_tokens=8, new_tokens=8)
+
+
+def read_corpus(path: Path | None) -> str:
+    """Real text to cut prompts from: a file, or else the manual that comes with Python."""
+    if path is None:
+        return " ".join(" ".join(topics.values()).split())
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return file.read(MOST_CHARACTERS)
+    except (OSError, UnicodeError) as error:
+        raise InkstreamError(f"cannot read {path} as UTF-8 text: {error}") from error

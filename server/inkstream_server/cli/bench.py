@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, astuple
 from pathlib import Path
-from pydoc_data.topics import topics
 from typing import Annotated
 
 import typer
@@ -15,12 +14,10 @@ from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.errors import InkstreamError
 from inkstream.language_model import DEFAULT_MODEL
 from inkstream_server.bench.measure import Api, Figures, Target, measure
-from inkstream_server.bench.workloads import WORKLOADS, Workload
+from inkstream_server.bench.workloads import WARM_UP, WORKLOADS, read_corpus
 from inkstream_server.cli.flags import setting
 from inkstream_server.wire import to_json
 
-WARM_UP = Workload(clients=1, requests=1, prompt_tokens=8, new_tokens=8)
-MOST_CHARACTERS = 1_000_000
 COLUMNS = ("tokens/s", "first token ms", "p99", "between tokens ms", "p99", "max")
 
 
@@ -44,7 +41,7 @@ def bench(
     """Time a server on the standard workloads."""
     if unknown := set(workloads or ()) - WORKLOADS.keys():
         raise InkstreamError(f"no workload is called {min(unknown)!r}. Use: {', '.join(WORKLOADS)}")
-    tokens = read_checkpoint(model).tokenizer.encode(_read(text), add_special_tokens=False)
+    tokens = read_checkpoint(model).tokenizer.encode(read_corpus(text), add_special_tokens=False)
     target = Target(url, api, model, api_key)
     uvloop.run(measure(target, WARM_UP, tokens))
     results = {
@@ -55,16 +52,6 @@ def bench(
         print(to_json({name: asdict(figures) for name, figures in results.items()}))
     else:
         Console().print(_table(results))
-
-
-def _read(path: Path | None) -> str:
-    if path is None:
-        return " ".join(" ".join(topics.values()).split())
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            return file.read(MOST_CHARACTERS)
-    except (OSError, UnicodeError) as error:
-        raise InkstreamError(f"cannot read {path} as UTF-8 text: {error}") from error
 
 
 def _table(results: dict[str, Figures]) -> Table:

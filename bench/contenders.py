@@ -1,0 +1,119 @@
+"""Inkstream and its peers, each started with its best settings and timed on a workload."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import uvloop
+
+from inkstream_server.bench.measure import Api, Target, measure
+from inkstream_server.bench.workloads import SAMPLING, Workload
+from inkstream_server.hosting import bind
+
+START_SECONDS = 180
+THREADS = str(len(os.sched_getaffinity(0)))
+LLAMA_SLOTS = {"1 slot": "-np 1 -c 1024", "32 slots": "-np 32 -c 16384 -kvu"}
+
+
+class Timing(NamedTuple):
+    tokens_per_second: float
+    first_token_ms: float
+
+
+Timer = Callable[[Workload, list[int]], Timing]
+
+
+class Contender(NamedTuple):
+    name: str
+    bits: int
+    """The class it competes in. Float32 counts as 16."""
+    start: Callable[[], AbstractContextManager[Timer]]
+    setting: str = ""
+    """Of one name's settings, the best counts."""
+
+
+def contenders(peers: Path, model: str) -> list[Contender]:
+    """Everything that the folder `peers` has this model for."""
+    stem = peers / model
+    found = []
+    for bits in (16, 8):
+        serve = [sys.executable, "-m", "inkstream_server", "serve", stem, f"--precision={bits}"]
+        found.append(Contender("Inkstream", bits, partial(_server, serve, "generate")))
+    for bits, kind in [(16, "F16"), (8, "Q8_0")]:
+        for setting, flags in LLAMA_SLOTS.items():
+            llama = [peers / "llama/bin/llama-server", "-m", f"{stem}-{kind}.gguf", "-t", THREADS]
+            start = partial(_server, [*llama, *flags.split()], "openai")
+            found.append(Contender(f"llama-server {kind}", bits, start, setting))
+    for name, bits, peer, folder, *setting in [
+        ("OpenVINO GenAI fp16", 16, "openvino", f"{stem}-ov-fp16"),
+        ("OpenVINO GenAI int8", 8, "openvino", f"{stem}-ov-int8"),
+        ("CTranslate2 float32", 16, "ctranslate2", f"{stem}-ct2", "float32"),
+        ("CTranslate2 int8", 8, "ctranslate2", f"{stem}-ct2", "int8"),
+        ("transformers float32", 16, "transformers", str(stem)),
+    ]:
+        if Path(folder).exists():
+            script = Path(__file__).with_name("library_peers.py")
+            command = [peers / "venv/bin/python", script, peer, folder, *setting]
+            found.append(Contender(name, bits, partial(_library, command)))
+    return found
+
+
+@contextmanager
+def _server(command: list[str | Path], api: Api) -> Iterator[Timer]:
+    with bind("127.0.0.1", 0) as probe:
+        port = probe.getsockname()[1]
+    target = Target(f"http://127.0.0.1:{port}", api, "model")
+
+    def timer(workload: Workload, text: list[int]) -> Timing:
+        figures = uvloop.run(measure(target, workload, text))
+        return Timing(figures.tokens_per_second, figures.first_token_ms)
+
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            _await_health(target.url, server)
+            yield timer
+        finally:
+            server.terminate()
+
+
+def _await_health(url: str, server: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while server.poll() is None and time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            if httpx.get(f"{url}/health").is_success:
+                return
+        time.sleep(0.2)
+    raise RuntimeError(f"this did not start: {server.args!r}")
+
+
+@contextmanager
+def _library(command: list[str | Path]) -> Iterator[Timer]:
+    quiet = {"DO_NOT_TRACK": "1", "CI": "true", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | quiet) as peer:
+
+        def timer(workload: Workload, text: list[int]) -> Timing:
+            assert peer.stdin
+            assert peer.stdout
+            job = {
+                "prompts": workload.prompts(text),
+                "clients": workload.clients,
+                "new_tokens": workload.new_tokens,
+                "shared_tokens": workload.shared_tokens,
+                "temperature": SAMPLING["temperature"],
+                "top_k": SAMPLING["top_k"],
+            }
+            peer.stdin.write(json.dumps(job).encode() + b"\n")
+            peer.stdin.flush()
+            return Timing(*json.loads(peer.stdout.readline()))
+
+        yield timer
