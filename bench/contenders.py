@@ -44,24 +44,26 @@ def contenders(peers: Path, model: str) -> list[Contender]:
     """Everything that the folder `peers` has this model for."""
     stem = peers / model
     found = []
+    command: list[str | Path]
     for bits in (16, 8):
-        serve = [sys.executable, "-m", "inkstream_server", "serve", stem, f"--precision={bits}"]
-        found.append(Contender("Inkstream", bits, partial(_server, serve, "generate")))
+        command = [sys.executable, "-m", "inkstream_server", "serve", stem, f"--precision={bits}"]
+        found.append(Contender("Inkstream", bits, partial(_server, command, "generate")))
     for bits, kind in [(16, "F16"), (8, "Q8_0")]:
         for setting, flags in LLAMA_SLOTS.items():
-            llama = [peers / "llama/bin/llama-server", "-m", f"{stem}-{kind}.gguf", "-t", THREADS]
-            start = partial(_server, [*llama, *flags.split()], "openai")
+            command = [peers / "llama/bin/llama-server", "-m", f"{stem}-{kind}.gguf", "-t", THREADS]
+            start = partial(_server, [*command, *flags.split()], "openai")
             found.append(Contender(f"llama-server {kind}", bits, start, setting))
-    for name, bits, peer, folder, *setting in [
-        ("OpenVINO GenAI fp16", 16, "openvino", f"{stem}-ov-fp16"),
-        ("OpenVINO GenAI int8", 8, "openvino", f"{stem}-ov-int8"),
-        ("CTranslate2 float32", 16, "ctranslate2", f"{stem}-ct2", "float32"),
-        ("CTranslate2 int8", 8, "ctranslate2", f"{stem}-ct2", "int8"),
-        ("transformers float32", 16, "transformers", str(stem)),
-    ]:
+    libraries = [
+        ("OpenVINO GenAI fp16", 16, ["openvino", f"{stem}-ov-fp16"]),
+        ("OpenVINO GenAI int8", 8, ["openvino", f"{stem}-ov-int8"]),
+        ("CTranslate2 float32", 16, ["ctranslate2", f"{stem}-ct2", "float32"]),
+        ("CTranslate2 int8", 8, ["ctranslate2", f"{stem}-ct2", "int8"]),
+        ("transformers float32", 16, ["transformers", str(stem)]),
+    ]
+    for name, bits, (peer, folder, *settings) in libraries:
         if Path(folder).exists():
             script = Path(__file__).with_name("library_peers.py")
-            command = [peers / "venv/bin/python", script, peer, folder, *setting]
+            command = [peers / "venv/bin/python", script, peer, folder, *settings]
             found.append(Contender(name, bits, partial(_library, command)))
     return found
 

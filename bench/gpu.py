@@ -229,7 +229,7 @@ def main(
     device = "cpu" if rehearse else resolve_device("cuda", needs_triton=True)
     machine = "A rehearsal on the CPU" if rehearse else torch.cuda.get_device_name()
     print(f"{machine}, torch {torch.__version__}, transformers {transformers.__version__}")
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     brief = Workload(clients=2, requests=2, prompt_tokens=4, new_tokens=4)
     rows = [row._replace(workload=brief) for row in ROWS] if rehearse else ROWS

@@ -4,13 +4,13 @@ from contextlib import closing
 
 import pytest
 import torch
-from tests.support.backends import assert_close, logits_of, random_ids
-from tests.support.models import TINY, VARIANTS, VOCABULARY, random_gpt
 
 from inkstream.backends.choice import create_backend
 from inkstream.backends.interface import Span, Step
 from inkstream.errors import DeviceError
 from inkstream.sampling.draw import Draw
+from tests.support.backends import assert_close, logits_of, random_ids
+from tests.support.models import TINY, VARIANTS, VOCABULARY, random_gpt
 
 
 @pytest.fixture(params=VARIANTS)

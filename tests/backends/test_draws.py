@@ -6,11 +6,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
-from tests.support.backends import carry_out, constant_backend
 
 from inkstream.sampling.draw import ADJUSTMENT, NO_TOKEN, Draw
 from inkstream.sampling.noise import noise_key
 from inkstream.sampling.reference import draw_token
+from tests.support.backends import carry_out, constant_backend
 
 KEYS = [noise_key(seed=1, choice=0, generated=count) for count in range(256)]
 

@@ -14,6 +14,7 @@ from inkstream.backends.cuda.backend import KV_SHARE, CudaBackend
 from inkstream.backends.cuda.operations import SAMPLER_TILE, Operations, Rows
 from inkstream.backends.decoder import Attention, Linear
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step, pages_for, pending_token
+from inkstream.backends.packed_draws import pack_draws
 from inkstream.functional import activate, causal_attention, split_heads
 from inkstream.sampling.draw import ADJUSTMENT, NO_TOKEN, Draw
 from inkstream.sampling.noise import noise_key
@@ -42,7 +43,7 @@ class Bench:
     def __init__(self, config, step):
         self.gpu = InterpretedGpu()
         self.ops = Operations(self.gpu, config, messages.Bucket(128, True), max_batch=4)
-        draws, extras = messages.pack_draws(step)
+        draws, extras = pack_draws(step)
         self._extras = np.frombuffer(extras, np.int32)
         bucket, words = messages.pack_inputs(
             step.spans, self.ops.block_rows, draws, self._extras.ctypes.data

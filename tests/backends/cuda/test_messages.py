@@ -4,6 +4,7 @@ import pytest
 
 from inkstream.backends.cuda import messages
 from inkstream.backends.interface import Span, Step, pages_for
+from inkstream.backends.packed_draws import pack_draws
 from inkstream.sampling.draw import Draw
 
 
@@ -14,7 +15,7 @@ def test_every_step_has_a_bucket_whose_parts_do_not_overlap(context, max_rows):
     for rows in range(1, max_rows + 1):
         for start in (0, context - 1):
             step = Step([Span([7], start, pages)] * rows, list(range(rows)), [Draw(9)] * rows)
-            draws, _ = messages.pack_draws(step)
+            draws, _ = pack_draws(step)
             bucket, words = messages.pack_inputs(step.spans, 16, draws, 2**47 + 2**31)
             parts = messages.Inputs(*(words.numpy()[at] for at in messages.layout(bucket.rows)))
             assert bucket in buckets

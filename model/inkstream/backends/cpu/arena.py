@@ -20,7 +20,6 @@ class Arena:
 
     def __init__(self) -> None:
         self._regions: list[NDArray[np.uint8]] = []
-        self._kept: dict[Tensor, int] = {}
         self._next = self._end = 0
 
     def reserve(self, size: int) -> int:
@@ -51,10 +50,9 @@ class Arena:
         """The address of a copy of some 32-bit values, or 0 for None."""
         if values is None:
             return 0
-        if values not in self._kept:
-            address = self._kept[values] = self.reserve(values.nbytes)
-            self.floats(address, values.numel()).view(values.dtype).copy_(values.flatten())
-        return self._kept[values]
+        address = self.reserve(values.nbytes)
+        self.floats(address, values.numel()).view(values.dtype).copy_(values.flatten())
+        return address
 
     def floats(self, address: int, count: int) -> Tensor:
         """A view of reserved memory."""

@@ -10,14 +10,15 @@ from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.leaves import leaf_bytes
 from inkstream.backends.cpu.packing import stored_columns
 from inkstream.backends.cpu.recorder import Recorder
-from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, DRAWN, STATE, Activation
+from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Activation
 from inkstream.backends.cpu.tasks import COUNTER_BYTES
 from inkstream.backends.cpu.team import Team
 from inkstream.backends.cpu.vectors import LANES
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import Capacity, Span, Step, pages_for
+from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
 from inkstream.config import GptConfig
-from inkstream.sampling.draw import ADJUSTMENT, Draw, Drawn
+from inkstream.sampling.draw import Drawn
 
 
 class CpuBackend:
@@ -41,12 +42,10 @@ class CpuBackend:
         self._program = recorder.program(self._logits)
 
         self._tokens = np.zeros(rows, np.int32)
-        self._drawn_rows = np.zeros(rows, np.int32)
         self._page_tables = np.zeros(capacity.max_batch * pages_for(config.max_positions), np.int32)
-        self._masks = np.zeros((rows, -(-config.vocab_size // 32)), np.uint32)
         self._blocks = np.zeros(rows, BLOCK)
         self._draws = np.zeros(rows, DRAW)
-        self._drawn = np.zeros(rows, DRAWN)
+        self._results = np.zeros((rows, RESULT_WORDS), np.int32)
         widest = stored_columns(
             max(config.dimension, config.query_width, config.mlp_width), precision
         )
@@ -69,9 +68,7 @@ class CpuBackend:
             "threads": capacity.threads,
             "tokens": self._tokens.ctypes.data,
             "pages": self._page_tables.ctypes.data,
-            "drawn_rows": self._drawn_rows.ctypes.data,
-            "masks": self._masks.ctypes.data,
-            "mask_words": self._masks.shape[1],
+            "results": self._results.ctypes.data,
             "counters": arena.reserve(COUNTER_BYTES),
             "kv": arena.reserve_lazily(self.pages * page_bytes),
             "quantized": arena.reserve(2 * (rows + 1) * widest),
@@ -81,14 +78,17 @@ class CpuBackend:
         }.items():
             self._state[name] = value
 
-        records = self._program, self._states, self._blocks, self._draws, self._drawn
-        self._team = Team(capacity.threads, *records)
+        self._team = Team(capacity.threads, self._program, self._states, self._blocks, self._draws)
 
     def launch(self, step: Step) -> Callable[[], list[Drawn]]:
         self._write_spans(step.spans)
-        self._write_draws(step.drawn_rows, step.draws)
+        records, extras = pack_draws(step)
+        count = self._state["draw_count"] = len(step.draws)
+        self._draws.view(np.uint8)[: len(records)] = np.frombuffer(records, np.uint8)
+        if extras:
+            self._state["extras"] = np.frombuffer(extras, np.uint8).ctypes.data
         self._team.run_step()
-        drawn = self._read_draws(step.draws)
+        drawn = unpack_results(step, self._results[:count])
         return lambda: drawn
 
     def logits(self) -> Tensor:
@@ -113,49 +113,6 @@ class CpuBackend:
         self._page_tables[: len(pages)] = pages
         self._blocks[: len(blocks)] = blocks
         self._state["rows"], self._state["block_count"] = len(tokens), len(blocks)
-
-    def _write_draws(self, rows: list[int], draws: list[Draw]) -> None:
-        records, tables, adjusted = [], [], 0
-        for index, draw in enumerate(draws):
-            first_adjustment = adjusted
-            if draw.adjustments is not None:
-                tables.append(draw.adjustments)
-                adjusted += len(draw.adjustments)
-            if draw.mask is not None:
-                self._masks[index, : len(draw.mask)] = draw.mask
-            records.append(
-                (
-                    draw.vocabulary,
-                    draw.top_k,
-                    *divmod(draw.key, 2**32),
-                    -1 if draw.logprobs is None else min(draw.logprobs, draw.vocabulary),
-                    -1 if draw.forced is None else draw.forced,
-                    first_adjustment,
-                    adjusted - first_adjustment,
-                    draw.mask is not None,
-                    draw.temperature,
-                    draw.top_p,
-                    draw.min_p,
-                )
-            )
-        self._draws[: len(draws)] = records
-        self._drawn_rows[: len(rows)] = rows
-        self._state["draw_count"] = len(draws)
-        if tables:
-            self._adjustments = np.frombuffer(b"".join(map(bytes, tables)), ADJUSTMENT)
-            self._state["adjustments"] = self._adjustments.ctypes.data
-
-    def _read_draws(self, draws: list[Draw]) -> list[Drawn]:
-        results = []
-        for index, token in enumerate(self._drawn["token"][: len(draws)].tolist()):
-            if draws[index].logprobs is None:
-                results.append(Drawn(token))
-                continue
-            _, logprob, ids, logprobs = self._drawn[index].item()
-            count = self._draws[index]["logprobs"]
-            alternatives = zip(ids[:count].tolist(), logprobs[:count].tolist(), strict=True)
-            results.append(Drawn(token, logprob, list(alternatives)))
-        return results
 
 
 def _activation(config: GptConfig) -> Activation:

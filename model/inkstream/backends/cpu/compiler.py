@@ -19,7 +19,12 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 def _cache_folder() -> Path:
     """Named after every source that kernels draw on, since numba watches only one file."""
     package = Path(__file__).parents[2]
-    shared = ("backends/interface.py", "sampling/draw.py", "sampling/noise.py")
+    shared = (
+        "backends/interface.py",
+        "backends/packed_draws.py",
+        "sampling/draw.py",
+        "sampling/noise.py",
+    )
     sources = [*package.glob("backends/cpu/*.py"), *(package / name for name in shared)]
     digest = hashlib.blake2b(b"".join(map(Path.read_bytes, sorted(sources))), digest_size=8)
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

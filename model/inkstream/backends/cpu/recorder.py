@@ -1,6 +1,7 @@
 """Packs the weights, and records the inference pass as instructions for the kernels."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class Recorder:
         self._precision = precision
         self._max_rows = max_rows
         self._arena = arena
+        self._keep = cache(arena.keep)  # every layer names the same rotations
         self._buffers: dict[tuple[str, int], int] = {}
         self._instructions: list[dict[str, Any]] = []
 
@@ -61,7 +63,7 @@ class Recorder:
             x,
             **x.as_target(),
             matrix=tokens,
-            position_table=self._arena.keep(positions),
+            position_table=self._keep(positions),
         )
         return x
 
@@ -75,7 +77,7 @@ class Recorder:
             x,
             **y.as_target(),
             matrix=layer.matrix,
-            bias=self._arena.keep(layer.bias),
+            bias=self._keep(layer.bias),
             accumulate=residual is not None,
         )
         if layer.activated:
@@ -85,7 +87,7 @@ class Recorder:
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
         mixed = residual or self._rows("mixed", self._config.query_width, drawn_only=False)
-        rotations = self._arena.keep(layer.rotations)
+        rotations = self._keep(layer.rotations)
         shared = {**qkv.as_source(), "layer": layer.layer, "position_table": rotations}
         self._record(Kind.STORE, qkv, **shared, **self._norm_fields(layer.key_norm))
         self._record(
@@ -117,5 +119,4 @@ class Recorder:
     def _norm_fields(self, norm: Norm | None) -> dict[str, int]:
         if norm is None:
             return {}
-        keep = self._arena.keep
-        return {"norm_weight": keep(norm.weight), "norm_bias": keep(norm.bias)}
+        return {"norm_weight": self._keep(norm.weight), "norm_bias": self._keep(norm.bias)}

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from inkstream.options import MAX_LOGPROBS
+from inkstream.backends.packed_draws import DRAW_FIELDS
 
 Record: TypeAlias = Any
 """One element of an array of the types below, with its fields as attributes."""
@@ -63,7 +63,7 @@ STATE = _record(
     """
     rows block_count draw_count
     layers heads key_heads head_size centered activation gated threads
-    tokens pages drawn_rows mask_words masks adjustments
+    tokens pages extras results
     kv quantized quantized_scales scratch scratch_bytes counters
     """,
     "epsilon",
@@ -73,15 +73,4 @@ STATE = _record(
 BLOCK = _record("first_row rows position page_table")
 """Consecutive rows of a span. Its pages are listed from `state.pages[page_table]` on."""
 
-DRAW = _record(
-    "vocabulary top_k key_high key_low logprobs forced first_adjustment adjustment_count masked",
-    "temperature top_p min_p",
-)
-"""A `Draw`, with -1 for None."""
-
-DRAWN = _record(
-    "token",
-    "logprob",
-    ("alternatives", np.int64, MAX_LOGPROBS),
-    ("alternative_logprobs", np.float64, MAX_LOGPROBS),
-)
+DRAW = np.dtype(list(DRAW_FIELDS.items()))

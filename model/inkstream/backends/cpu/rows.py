@@ -111,8 +111,8 @@ def activate(op: Record, state: Record, row: int) -> None:
 
 
 @kernel
-def keep_drawn(op: Record, state: Record, row: int) -> None:
-    source = floats(op.source) + int32s(state.drawn_rows)[row] * op.source_stride
+def keep_drawn(op: Record, row: int, draw: Record) -> None:
+    source = floats(op.source) + draw.row * op.source_stride
     target = floats(op.target) + row * op.target_stride
     for start in range(0, op.outputs, LANES):
         store(target + start, load(source + start))

@@ -29,6 +29,7 @@ from inkstream.backends.cpu.vectors import (
     to_floats,
     where,
 )
+from inkstream.backends.packed_draws import RESULT_WORDS
 from inkstream.sampling.draw import ADJUSTMENT, NO_TOKEN
 from inkstream.sampling.noise import SCRAMBLE_FIRST, SCRAMBLE_SECOND, UNIFORM_BITS
 
@@ -174,14 +175,14 @@ def _winner(contest: Contest, count: int) -> int:
 
 
 @kernel
-def _adjust(values: Pointer, state: Record, draw: Record, row: int) -> None:
-    for index in range(draw.first_adjustment, draw.first_adjustment + draw.adjustment_count):
-        entry = state.adjustments + index * ADJUSTMENT_BYTES
+def _adjust(values: Pointer, draw: Record, extras: int) -> None:
+    for index in range(draw.adjustment_count):
+        entry = extras + 4 * draw.adjustments + index * ADJUSTMENT_BYTES
         token, penalty, shift = int32s(entry)[0], floats(entry)[1], floats(entry)[2]
         old = values[token]
         values[token] = (old / penalty if old > 0 else old * penalty) + shift
-    if draw.masked:
-        mask = int32s(state.masks) + row * state.mask_words
+    if draw.mask >= 0:
+        mask = int32s(extras) + draw.mask
         for start in range(0, draw.vocabulary, LANES):
             allowed = (splat(mask[start // 32]) >> (lane_numbers() + start % 32)) & 1
             store(values + start, where(allowed > 0, load(values + start), -math.inf))
@@ -196,40 +197,42 @@ def _choose(contest: Contest, draw: Record) -> int:
         peak = _peak(contest.values, count)
         if draw.top_p < 1:
             count = _keep_top_p(contest, count, peak, draw)
-        if draw.min_p:
-            count = _keep_from(contest, count, peak + draw.temperature * math.log(draw.min_p))
+        if draw.log_min_p > -math.inf:
+            count = _keep_from(contest, count, peak + draw.temperature * draw.log_min_p)
         _add_noise(contest, count, peak, draw)
     return int(contest.ids[_winner(contest, count)])
 
 
 @kernel
-def _report(contest: Contest, logits: Pointer, width: int, draw: Record, drawn: Record) -> None:
+def _report(contest: Contest, logits: Pointer, width: int, draw: Record, result: int) -> None:
+    ids, logprobs = int32s(result), floats(result) + 1  # in pairs
     peak = _peak(logits, width)
     normalizer = peak + math.log(_weigh(logits, width, peak, 1.0, contest.weights))
-    drawn.logprob = logits[drawn.token] - normalizer
+    logprobs[0] = logits[ids[0]] - normalizer
     if draw.logprobs:
         _enter(contest, logits, draw.vocabulary)
         count = _keep_top_k(contest, draw.vocabulary, draw.logprobs)
-        for rank in range(draw.logprobs):
+        for rank in range(1, draw.logprobs + 1):
             index = _winner(contest, count)
-            drawn.alternatives[rank] = contest.ids[index]
-            drawn.alternative_logprobs[rank] = contest.values[index] - normalizer
+            ids[2 * rank], logprobs[2 * rank] = (
+                contest.ids[index],
+                contest.values[index] - normalizer,
+            )
             contest.values[index] = -math.inf
 
 
 @kernel
-def draw_token(
-    op: Record, state: Record, row: int, draw: Record, drawn: Record, scratch: int
-) -> None:
+def draw_token(op: Record, state: Record, row: int, draw: Record, scratch: int) -> None:
     logits, room = floats(op.source) + row * op.source_stride, padded(op.inputs) + LANES
     contest = Contest(floats(scratch), int32s(scratch) + room, floats(scratch) + 2 * room)
+    result = state.results + 4 * row * RESULT_WORDS
     if not _all_finite(logits, op.inputs):
-        drawn.token = NO_TOKEN
+        int32s(result)[0] = NO_TOKEN
         return
-    drawn.token = draw.forced
+    int32s(result)[0] = draw.forced
     if draw.forced < 0:
         _enter(contest, logits, draw.vocabulary)
-        _adjust(contest.values, state, draw, row)
-        drawn.token = _choose(contest, draw)
+        _adjust(contest.values, draw, state.extras)
+        int32s(result)[0] = _choose(contest, draw)
     if draw.logprobs >= 0:
-        _report(contest, logits, op.inputs, draw, drawn)
+        _report(contest, logits, op.inputs, draw, result)

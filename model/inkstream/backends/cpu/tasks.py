@@ -84,7 +84,6 @@ def _do_task(
     state: Record,
     blocks: Records,
     draws: Records,
-    drawn: Records,
     scratch: int,
 ) -> None:
     first, last = _first_unit(op, task), _first_unit(op, task + 1)
@@ -98,9 +97,9 @@ def _do_task(
         elif op.kind == Kind.ACTIVATE:
             activate(op, state, unit)
         elif op.kind == Kind.KEEP_DRAWN:
-            keep_drawn(op, state, unit)
+            keep_drawn(op, unit, draws[unit])
         elif op.kind == Kind.DRAW:
-            draw_token(op, state, unit, draws[unit], drawn[unit], scratch)
+            draw_token(op, state, unit, draws[unit], scratch)
         else:
             block, head = divmod(unit, state.key_heads)
             if op.kind == Kind.STORE:
@@ -135,7 +134,6 @@ def work(
     states: Records,
     blocks: Records,
     draws: Records,
-    drawn: Records,
     thread: int,
     alarm: int,
 ) -> None:
@@ -161,7 +159,7 @@ def work(
             index = _instruction_of(program, task, index)
             op = program[index]
             _wait_until_done(counters, op.first_task)
-            _do_task(op, task - op.first_task, state, blocks, draws, drawn, scratch)
+            _do_task(op, task - op.first_task, state, blocks, draws, scratch)
             atomic_add(counters + DONE, 1)
         elif thread == 0:
             _wait_until_done(counters, total)

@@ -12,6 +12,7 @@ from inkstream.backends.cuda.messages import Bucket
 from inkstream.backends.cuda.operations import Operations
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import Capacity, Step
+from inkstream.backends.packed_draws import pack_draws, unpack_results
 from inkstream.config import GptConfig
 from inkstream.sampling.draw import Drawn
 
@@ -45,7 +46,7 @@ class CudaBackend:
 
     def launch(self, step: Step) -> Callable[[], list[Drawn]]:
         gpu, ops = self._gpu, self._ops
-        draws, extras = messages.pack_draws(step)
+        draws, extras = pack_draws(step)
         self._draw_count = len(step.draws)
         with gpu.active():
             address = self._upload_extras(extras) if extras else 0
@@ -53,7 +54,7 @@ class CudaBackend:
             gpu.upload(words, ops.inputs[: len(words)])
             self._graphs[bucket]()
             results = gpu.download(ops.results[: self._draw_count])
-        return lambda: messages.unpack_results(step, results())
+        return lambda: unpack_results(step, results().numpy())
 
     def logits(self) -> Tensor:
         self._gpu.finish()

@@ -12,9 +12,10 @@ from triton import cdiv, next_power_of_2
 
 from inkstream.backends.cuda.gpu import Gpu
 from inkstream.backends.cuda.kernels import attention, products, rows, sampler
-from inkstream.backends.cuda.messages import RESULT_WORDS, SEGMENT, Bucket, Inputs, layout
+from inkstream.backends.cuda.messages import SEGMENT, Bucket, Inputs, layout
 from inkstream.backends.decoder import Attention, Linear, Norm
 from inkstream.backends.interface import PAGE_SIZE, pages_for
+from inkstream.backends.packed_draws import RESULT_WORDS
 from inkstream.config import GptConfig
 
 MOST_SPLITS = 8
@@ -24,7 +25,7 @@ SAMPLER_TILE = 4096
 
 class Rows(NamedTuple):
     values: Tensor
-    count: Tensor
+    real: Tensor
     """On the device: how many of the rows are real."""
 
 
@@ -80,7 +81,7 @@ class Operations:
             target = self._buffer("hidden", outputs, dtype=torch.float16)
         else:
             # The sampler takes logits in whole tiles, and the rows of any other result are dense.
-            tile = self._sampler_tile if x.count is self._step.draw_count else 1
+            tile = self._sampler_tile if x.real is self._step.draw_count else 1
             target = self._buffer("product", cdiv(outputs, tile) * tile)[:, :outputs]
 
         activation = "tanh_gelu" if config.activation == "gelu" and config.tanh_gelu else None
@@ -88,13 +89,13 @@ class Operations:
         self._gpu.run(
             products.multiply,
             (cdiv(self._bucket.rows, tiling.row_tile), cdiv(outputs, tiling.output_tile)),
-            *(target, source, x.count, layer.matrix, layer.bias, inputs, outputs, target.stride(0)),
+            *(target, source, x.real, layer.matrix, layer.bias, inputs, outputs, target.stride(0)),
             activation=(activation or config.activation) if layer.activated else None,
             gated=gated,
             add=residual is not None,
             **tiling._asdict(),
         )
-        return Rows(target, x.count)
+        return Rows(target, x.real)
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
         config, step, bucket, run = self._config, self._step, self._bucket, self._gpu.run
@@ -133,8 +134,8 @@ class Operations:
         )
         if bucket.long:
             grid = bucket.rows, heads
-            run(attention.merge, grid, *outputs, qkv.count, step.positions, num_warps=1, **shape)
-        return Rows(target, qkv.count)
+            run(attention.merge, grid, *outputs, qkv.real, step.positions, num_warps=1, **shape)
+        return Rows(target, qkv.real)
 
     def keep_drawn(self, x: Rows) -> Rows:
         step, kept = self._step, self._buffer("kept", x.values.shape[1], dtype=x.values.dtype)

@@ -2,12 +2,12 @@
 
 import triton.language as tl
 
-from inkstream.backends.cuda import messages
+from inkstream.backends import packed_draws
 from inkstream.backends.cuda.kernels.common import await_turn, jit, normalized, write
 
-DRAW_WORDS = tl.constexpr(len(messages.DRAW_FIELDS))
-DRAWN_ROW = tl.constexpr(list(messages.DRAW_FIELDS).index("row"))
-RESULT_WORDS = tl.constexpr(messages.RESULT_WORDS)
+DRAW_WORDS = tl.constexpr(len(packed_draws.DRAW_FIELDS))
+DRAWN_ROW = tl.constexpr(list(packed_draws.DRAW_FIELDS).index("row"))
+RESULT_WORDS = tl.constexpr(packed_draws.RESULT_WORDS)
 
 
 @jit

@@ -8,7 +8,7 @@ against it, and if it fails, the race is run again among the likelier tokens.
 
 import triton.language as tl
 
-from inkstream.backends.cuda import messages
+from inkstream.backends import packed_draws
 from inkstream.backends.cuda.kernels.common import INFINITY, await_turn, jit
 from inkstream.backends.cuda.kernels.rows import DRAW_WORDS, RESULT_WORDS
 from inkstream.sampling import draw, noise
@@ -21,7 +21,7 @@ SCRAMBLE_FIRST = tl.constexpr(noise.SCRAMBLE_FIRST)
 SCRAMBLE_SECOND = tl.constexpr(noise.SCRAMBLE_SECOND)
 UNIFORM_BITS = tl.constexpr(noise.UNIFORM_BITS)
 
-_WORD = {name: tl.constexpr(index) for index, name in enumerate(messages.DRAW_FIELDS)}
+_WORD = {name: tl.constexpr(index) for index, name in enumerate(packed_draws.DRAW_FIELDS)}
 VOCABULARY, LOGPROBS, FORCED = _WORD["vocabulary"], _WORD["logprobs"], _WORD["forced"]
 ADJUSTMENTS, ADJUSTMENT_COUNT, MASK = _WORD["adjustments"], _WORD["adjustment_count"], _WORD["mask"]
 TEMPERATURE, KEY_HIGH, KEY_LOW = _WORD["temperature"], _WORD["key_high"], _WORD["key_low"]
@@ -279,7 +279,8 @@ def _next_best(
         follows = (values < last_value) | ((values == last_value) & (ids > last_id))
         ahead = follows & (values > leads)
         leads, leaders = tl.where(ahead, values, leads), tl.where(ahead, ids, leaders)
-    return _winner(leads, leaders)
+    value, token = _winner(leads, leaders)
+    return value, token
 
 
 @jit
