@@ -1,3 +1,7 @@
+import os
+
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # torch's spinning threads would starve others
+
 import pytest
 import torch
 from hypothesis import settings

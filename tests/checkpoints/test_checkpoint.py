@@ -1,13 +1,15 @@
 """What a model folder says about its tokens, and how a folder that cannot be used is refused."""
 
+import os
+
 import pytest
 import torch
-from tests.support.checkpoints import REMOVED, edit_json, edit_weights, save_random
-from tests.support.models import VOCABULARY, byte_tokenizer
 
 from inkstream import load
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.errors import CheckpointError, RequestError
+from tests.support.checkpoints import REMOVED, edit_json, edit_weights, save_random
+from tests.support.models import VOCABULARY, byte_tokenizer
 
 NORM = "transformer.h.0.ln_1.weight"
 
@@ -113,6 +115,27 @@ def test_end_tokens(tmp_path, in_config, in_generation_config, end_tokens):
     edit_json(tmp_path / "config.json", eos_token_id=in_config)
     edit_json(tmp_path / "generation_config.json", eos_token_id=in_generation_config)
     assert set(read_checkpoint(tmp_path).tokenizer.end_tokens) == end_tokens
+
+
+@pytest.mark.parametrize("token", ["2", {"id": 2}, [2.5]])
+def test_an_end_token_that_is_no_id_is_refused(tmp_path, token):
+    save_random(tmp_path)
+    edit_json(tmp_path / "config.json", eos_token_id=token)
+    assert "eos_token_id must be a token id" in refusal(tmp_path)
+
+
+def test_a_malformed_list_of_chat_templates_is_named(tmp_path):
+    save_random(tmp_path)
+    (tmp_path / "tokenizer_config.json").write_text('{"chat_template": [{}]}')
+    assert "tokenizer_config.json cannot be read" in refusal(tmp_path)
+
+
+def test_weights_that_are_replaced_in_mid_read_are_refused(tmp_path):
+    save_random(tmp_path)
+    weights = read_checkpoint(tmp_path).weights
+    os.utime(tmp_path / "model.safetensors", (0, 0))
+    with pytest.raises(CheckpointError, match="replaced while it was being read"):
+        dict(weights)
 
 
 def test_an_empty_prompt_is_refused_without_a_token_to_begin_on(tmp_path):

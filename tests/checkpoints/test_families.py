@@ -4,12 +4,12 @@ from contextlib import closing
 
 import pytest
 import torch
-from tests.support.backends import assert_close, logits_of, random_ids
-from tests.support.checkpoints import REMOVED, edit_json, edit_weights, save_random
 
 from inkstream import GPT
 from inkstream.backends.choice import create_backend
 from inkstream.checkpoints.checkpoint import read_checkpoint
+from tests.support.backends import assert_close, logits_of, random_ids
+from tests.support.checkpoints import REMOVED, edit_json, edit_weights, save_random
 
 IDS = random_ids(96)
 LLAMA3_SCALING = {

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 
 import pytest
 from huggingface_hub import constants
-from tests.support.checkpoints import edit_json, save_random
 
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.errors import CheckpointError
+from tests.support.checkpoints import edit_json, save_random
 
 NAME = "someone/tiny"
 COMMIT = "c" * 40

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
-from tests.support.models import VARIANTS, byte_tokenizer, random_gpt
 
 from inkstream import GPT
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.checkpoints.native import write_checkpoint
 from inkstream.errors import CheckpointError
 from inkstream.training.run import open_run
+from tests.support.models import VARIANTS, byte_tokenizer, random_gpt
 
 VERSION_1 = Path(__file__).with_name("native_version_1")
 """Never write these files anew: they stand for the checkpoints that users have."""

@@ -2,9 +2,9 @@ import asyncio
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
-from tests.client.servers import watched
 
 from inkstream_client import AsyncClient, Client
+from tests.client.servers import watched
 
 
 class Blocking:

@@ -6,9 +6,9 @@ from dataclasses import asdict
 
 import httpx
 import pytest
-from tests.client.servers import saying, watched
 
 from inkstream_client import AccessError, Client, InkstreamError, InvalidRequestError, Usage
+from tests.client.servers import saying, watched
 
 
 def test_generate_gives_what_the_model_gives(client, server):

@@ -5,10 +5,10 @@ import signal
 import threading
 
 import pytest
-from tests.client.servers import LONG
-from tests.support.serving import wait_until
 
 from inkstream_client import AsyncClient, Client, TimedOutError
+from tests.client.servers import LONG
+from tests.support.serving import wait_until
 
 
 @pytest.fixture(autouse=True)

@@ -6,10 +6,10 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.client.servers import LONG, SUMMARY, Reply, event, events, scripted, watched
 
 from inkstream_client import ServerError, StreamCutError, UnavailableError
 from inkstream_client.events import EventReader
+from tests.client.servers import LONG, SUMMARY, Reply, event, events, scripted, watched
 
 TOKEN = event("token", {"id": 1, "text": "a"})
 DONE = event("done", SUMMARY)

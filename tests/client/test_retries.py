@@ -3,7 +3,6 @@ import pickle
 import socket
 
 import pytest
-from tests.client.servers import HANG_UP, SUMMARY, Reply, event, events, scripted, watched
 
 from inkstream_client import (
     InvalidRequestError,
@@ -13,6 +12,7 @@ from inkstream_client import (
     UnavailableError,
 )
 from inkstream_client.retries import Retries
+from tests.client.servers import HANG_UP, SUMMARY, Reply, event, events, scripted, watched
 
 ANSWER = Reply(200, json.dumps(SUMMARY | {"tokens": []}))
 

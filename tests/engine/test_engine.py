@@ -6,6 +6,10 @@ from dataclasses import replace
 
 import pytest
 import torch
+
+from inkstream import GenerateOptions, generate
+from inkstream.engine import engine
+from inkstream.errors import EngineError, QueueFullError, RequestError
 from tests.support.backends import (
     TOLERANCES,
     Watched,
@@ -16,10 +20,6 @@ from tests.support.backends import (
 )
 from tests.support.models import END_OF_TEXT, TINY, VOCABULARY, random_gpt, tiny_model
 from tests.support.serving import Gate, wait_until
-
-from inkstream import GenerateOptions, generate
-from inkstream.engine import engine
-from inkstream.errors import EngineError, QueueFullError, RequestError
 
 SHORT = replace(TINY, max_positions=48)
 ENDLESS = GenerateOptions(max_new_tokens=10**9, ignore_eos=True)

@@ -1,11 +1,11 @@
 """With a seed, ids and log-probabilities are the same to the bit, whatever else is going on."""
 
 import pytest
+
+from inkstream import GenerateOptions
 from tests.support.backends import Watched, random_ids
 from tests.support.models import VARIANTS, tiny_model
 from tests.support.serving import Gate
-
-from inkstream import GenerateOptions
 
 SYSTEM = random_ids(200)
 COMMON = {"max_new_tokens": 24, "logprobs": 5, "ignore_eos": True}

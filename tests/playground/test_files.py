@@ -2,9 +2,9 @@
 
 import httpx
 import pytest
-from tests.client.servers import watched
 
 from inkstream_server.routes.playground import FILES, FOLDER
+from tests.client.servers import watched
 
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "javascript", ".svg": "image/svg"}
 

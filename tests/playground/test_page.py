@@ -9,6 +9,7 @@ from math import exp
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
 from tests.client.servers import SUMMARY, event, saying, watched
 from tests.support.models import END_OF_TEXT
 from tests.support.serving import PATIENCE_SECONDS, wait_until

@@ -7,11 +7,11 @@ import jsonschema
 import pytest
 import torch
 from pydantic import BaseModel, Field, ValidationError
-from tests.support.models import TINY, VOCABULARY, byte_tokenizer, tiny_model
 
 from inkstream import GPT, GenerateOptions, generate
 from inkstream.errors import RequestError
 from inkstream.text.tokenizer import Tokenizer
+from tests.support.models import TINY, VOCABULARY, byte_tokenizer, tiny_model
 
 
 class Pet(BaseModel, extra="forbid"):

@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chi2_contingency, chisquare
-from tests.support.backends import carry_out, constant_backend, model_on
-from tests.support.models import VOCABULARY
 from transformers import (
     LogitsProcessorList,
     MinPLogitsWarper,
@@ -23,6 +21,8 @@ from inkstream import GenerateOptions
 from inkstream.errors import RequestError
 from inkstream.sampling.noise import gumbel_noise, noise_key
 from inkstream.sampling.rules import SamplingRules
+from tests.support.backends import carry_out, constant_backend, model_on
+from tests.support.models import VOCABULARY
 
 PROCESSORS = {  # in the order in which transformers applies them
     "repetition_penalty": RepetitionPenaltyLogitsProcessor,

@@ -4,12 +4,12 @@ import pytest
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.chat import CHAT_ML, chat_tokenizer
 from transformers import PreTrainedTokenizerFast
 
 from inkstream.errors import RequestError
 from inkstream.text.chat import ChatTemplate
 from inkstream.text.tokenizer import Tokenizer
+from tests.support.chat import CHAT_ML, chat_tokenizer
 
 TEMPLATES = {
     "chat-ml": CHAT_ML,

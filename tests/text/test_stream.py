@@ -6,13 +6,13 @@ import pytest
 import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.support.backends import model_on, scripted_backend
 from tokenizers import decoders, normalizers, pre_tokenizers
 
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.errors import CheckpointError
 from inkstream.text.stream import TextStream
 from inkstream.text.tokenizer import Tokenizer
+from tests.support.backends import model_on, scripted_backend
 
 SENTENCE = "A naïve café 🦉👩‍👧 writes 日本語,  twice\n\tover. Done"
 

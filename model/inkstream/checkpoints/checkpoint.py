@@ -79,7 +79,10 @@ def _read_tokenizer(folder: Path, rows: int) -> Tokenizer:
 def _token_ids(settings: Settings, key: str) -> list[int]:
     """The value may be a number, a list or null."""
     value = settings.get(key)
-    return [] if value is None else value if isinstance(value, list) else [value]
+    ids = [] if value is None else value if isinstance(value, list) else [value]
+    if any(type(token) is not int for token in ids):
+        raise CheckpointError(f"{key} must be a token id or a list of them. Correct the config")
+    return ids
 
 
 def _named_tokens(extras: Settings) -> dict[str, str]:

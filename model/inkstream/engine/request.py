@@ -17,7 +17,10 @@ from inkstream.text.stream import TextStream
 from inkstream.text.tokenizer import Tokenizer
 
 OnToken = Callable[[Token], object]
-"""Called on the engine's thread, so it must not wait. Returning False makes that token the last."""
+"""Called on the engine's thread, so it must not wait.
+
+Returning False ends the generation as a stop string would, with the text shown so far.
+"""
 
 
 class Request:
