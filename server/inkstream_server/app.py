@@ -13,11 +13,12 @@ from starlette.middleware.cors import CORSMiddleware
 from inkstream.language_model import LanguageModel
 from inkstream_server import openai
 from inkstream_server.access import Access
-from inkstream_server.bodies import JsonBodies
 from inkstream_server.errors import ErrorBody, handle_errors
+from inkstream_server.request_log import ID_HEADER, RequestLog
 from inkstream_server.routes import generate, playground, status, tokenizer
 from inkstream_server.service import Service
 from inkstream_server.settings import Settings
+from inkstream_server.uploads import JsonUploads
 
 
 def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAPI:
@@ -29,11 +30,11 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
         with closing(Service(model, settings)) as app.state.service:
             yield
 
-    middleware = [Middleware(Access, settings), Middleware(JsonBodies)]
+    middleware = [Middleware(RequestLog), Middleware(Access, settings), Middleware(JsonUploads)]
     if origins := settings.cors_origins:
-        methods = ["GET", "POST"]
-        cors = Middleware(CORSMiddleware, origins, methods, ["*"], expose_headers=["Retry-After"])
-        middleware.insert(0, cors)
+        methods, exposed = ["GET", "POST"], ["Retry-After", ID_HEADER]
+        cors = Middleware(CORSMiddleware, origins, methods, ["*"], expose_headers=exposed)
+        middleware.insert(1, cors)
     app = FastAPI(
         title="Inkstream",
         version=status.VERSION,

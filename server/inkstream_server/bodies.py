@@ -1,16 +1,12 @@
-"""Reads request bodies within their limit, and has FastAPI take each one as JSON."""
+"""What the models of all request bodies share."""
 
 from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, model_validator
-from starlette.datastructures import MutableHeaders
-from starlette.requests import ClientDisconnect, Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inkstream.errors import RequestError
-from inkstream_server.errors import LONGEST_QUOTED_NAME, HttpError
-from inkstream_server.settings import MAX_BODY_BYTES
+from inkstream_server.errors import LONGEST_QUOTED_NAME
 
 Text = Annotated[str, Tag("<str>")]
 Ids = Annotated[list[int], Field(fail_fast=True), Tag("<list>")]
@@ -46,38 +42,3 @@ class Body(BaseModel):
                 nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
                 raise RequestError(f"unknown field {name!r}: did you mean {nearest!r}?", name)
         return data
-
-
-class JsonBodies:
-    """Whatever its Content-Type says: plain `curl -d` calls its JSON a form."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["method"] != "POST":
-            return await self._app(scope, receive, send)
-        try:
-            unread = [await _read(Request(scope, receive))]
-        except HttpError as error:
-            return await error.response()(scope, receive, send)
-        except ClientDisconnect:
-            return None
-
-        async def replay() -> Message:
-            return {"type": "http.request", "body": unread.pop()} if unread else await receive()
-
-        MutableHeaders(scope=scope)["content-type"] = "application/json"
-        return await self._app(scope, replay, send)
-
-
-async def _read(request: Request) -> bytes:
-    too_large = HttpError(413, f"the body is larger than the limit of {MAX_BODY_BYTES} bytes")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise too_large
-    return bytes(body)

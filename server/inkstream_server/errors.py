@@ -16,6 +16,7 @@ ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",
+    408: "timeout_error",
     429: "rate_limit_error",
     500: "server_error",
     503: "unavailable_error",
@@ -52,6 +53,10 @@ class HttpError(Exception):
         return JsonResponse(self.body, self.status, self.headers)
 
 
+def try_again(message: str) -> HttpError:
+    return HttpError(429, message, headers={"Retry-After": "1"})
+
+
 def as_http_error(error: BaseException, path: str = "") -> HttpError:
     invalid = 400 if path.startswith("/v1/") else 422  # as OpenAI's clients expect
     match error:
@@ -66,7 +71,7 @@ def as_http_error(error: BaseException, path: str = "") -> HttpError:
         case HTTPException():
             return HttpError(error.status_code, error.detail, headers=error.headers)
         case QueueFullError():
-            return HttpError(429, str(error), headers={"Retry-After": "1"})
+            return try_again(str(error))
         case EngineError():
             return HttpError(503, str(error))
         case ClientDisconnect():
@@ -100,5 +105,5 @@ def handle_errors(app: FastAPI) -> None:
         return as_http_error(error, request.scope["path"]).response()
 
     expected = HttpError, InkstreamError, RequestValidationError, HTTPException, ClientDisconnect
-    for kind in (*expected, Exception):
+    for kind in expected:
         app.add_exception_handler(kind, respond)

@@ -6,7 +6,7 @@ ends, and above all when its client disconnects, whatever is unfinished is cance
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
 from contextlib import aclosing
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
+from inkstream.engine.meter import ending_of
 from inkstream.results import Completion, Token
 
 Update = tuple[int, Token | Completion]
@@ -27,7 +28,7 @@ class EncodedPrompt(NamedTuple):
 
 
 class Job:
-    def __init__(self, receive: Receive) -> None:
+    def __init__(self, receive: Receive, on_end: Callable[["Job"], None]) -> None:
         self.prompts: list[EncodedPrompt] = []
         """Of each sequence."""
         self._loop = asyncio.get_running_loop()
@@ -35,7 +36,9 @@ class Job:
         self._inbox: deque[tuple[int, Token | Future[Completion]]] = deque()
         self._ready = asyncio.Event()
         self._signalled = False
-        self._cancelled = False
+        self._nudged = False
+        self._on_end = on_end
+        self._cause: Exception | None = None  # of the cancellation
         self._watcher = asyncio.create_task(self._cancel_on_disconnect(receive))
 
     def add(self, future: Future[Completion], prompt: EncodedPrompt) -> None:
@@ -43,9 +46,9 @@ class Job:
         number = len(self._futures)
         self.prompts.append(prompt)
         self._futures.append(future)
-        if self._cancelled:
+        if self._cause:
             future.cancel()
-            raise ClientDisconnect
+            raise self._cause
         future.add_done_callback(lambda _: self.post(number, future))
 
     def post(self, number: int, news: Token | Future[Completion]) -> None:
@@ -55,11 +58,28 @@ class Job:
             self._signalled = True
             self._loop.call_soon_threadsafe(self._ready.set)
 
-    def cancel(self) -> None:
-        self._cancelled = True
+    def nudge(self) -> None:
+        """Have `updates` yield a batch, even an empty one."""
+        self._nudged = True
+        self._ready.set()
+
+    def cancel(self, cause: Exception | None = None) -> None:
+        """End whatever is unfinished. Whoever waits for it gets `cause`, or a disconnect."""
+        self._cause = self._cause or cause or ClientDisconnect()
         self._watcher.cancel()
         for future in self._futures:
             future.cancel()
+        self._on_end(self)
+
+    def summary(self) -> dict[str, object]:
+        """For the log. Only a sequence that has finished reports its new tokens."""
+        endings = {future: ending_of(future) for future in list(self._futures) if future.done()}
+        finished = [future for future, end in endings.items() if end not in ("cancelled", "error")]
+        return {
+            "prompt_tokens": sum(len(prompt.ids) for prompt in self.prompts),
+            "completion_tokens": sum(len(future.result().tokens) for future in finished),
+            "finish": ",".join(sorted(set(endings.values()))) or "-",
+        }
 
     async def updates(self) -> AsyncGenerator[list[Update], None]:
         """Batches of news until every sequence has ended. One's error is raised, and ends all."""
@@ -74,15 +94,16 @@ class Job:
                     number, news = self._inbox.popleft()
                     if isinstance(news, Token):
                         batch.append((number, news))
-                    elif news.cancelled():
-                        raise ClientDisconnect
-                    elif error := news.exception():
-                        yield batch
+                    elif error := self._cause if news.cancelled() else news.exception():
+                        if batch:
+                            yield batch
                         raise error
                     else:
                         batch.append((number, news.result()))
                         unfinished -= 1
-                yield batch
+                if batch or self._nudged:
+                    self._nudged = False
+                    yield batch
         finally:
             self.cancel()
 

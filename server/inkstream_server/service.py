@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import product
 from typing import Annotated, TypeVar
@@ -14,8 +15,10 @@ from inkstream.language_model import LanguageModel, Prompt
 from inkstream.options import GenerateOptions
 from inkstream.results import Token
 from inkstream.text.chat import ChatTemplate
+from inkstream_server.errors import HttpError
 from inkstream_server.job import EncodedPrompt, Job
-from inkstream_server.settings import MAX_RECOMPUTED_TOKENS, Settings
+from inkstream_server.metrics import Metrics
+from inkstream_server.settings import MAX_RECOMPUTED_TOKENS, MAX_SEQUENCES, Settings
 
 Result = TypeVar("Result")
 
@@ -23,16 +26,22 @@ LONGEST_INLINE_INPUT = 2048
 """In characters or tokens. Work on anything longer would pause the streams."""
 ITEM_SIZE = 32
 """What a sequence or a message costs to handle, apart from its text, in the same unit."""
-MAX_SEQUENCES = 256
-"""In one request."""
+WATCHDOG_SECONDS = 1.0
 
 
 class Service:
+    """Made, used and closed on the event loop."""
+
     def __init__(self, model: LanguageModel, settings: Settings) -> None:
         self.model = model
         self.settings = settings
+        self.metrics = Metrics(model.engine)
         self._worker = ThreadPoolExecutor(1)  # one at a time, as tokenizing takes much memory
         self._compilers = ThreadPoolExecutor(2)  # of grammars, which no long prompt may hold up
+        self._draining = False
+        self._jobs: set[Job] = set()
+        self._drained = asyncio.Event()
+        self._watchdog = asyncio.create_task(self._watch_engine())
 
     @cached_property
     def chat_template(self) -> ChatTemplate:
@@ -61,8 +70,11 @@ class Service:
         """
         model, count = self.model, len(prompts) * choices
         self._check_count(count, "n" if choices > 1 else "prompt")
+        self.check_open()
+        model.engine.check_room(count)  # before any work is spent on tokenizing or grammars
         scope = request.user if self.settings.shares_prefixes else None
-        job = Job(request.receive)
+        job = request.state.job = Job(request.receive, self._forget)
+        self._jobs.add(job)
 
         def encode() -> list[list[int]]:
             encoded = [model.encode(prompt, options) for prompt in prompts]
@@ -96,9 +108,40 @@ class Service:
             raise
         return job
 
+    def check_open(self) -> None:
+        if self._draining:
+            raise HttpError(503, "the server is shutting down")
+
+    async def drain(self) -> None:
+        """Refuse new work, give admitted work `drain_seconds`, and end the rest with an error."""
+        self._draining = True
+        if self._jobs:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._drained.wait(), self.settings.drain_seconds)
+        self.end_jobs()
+
+    def end_jobs(self) -> None:
+        for job in list(self._jobs):
+            job.cancel(HttpError(503, "the server has shut down before the answer was complete"))
+
     def close(self) -> None:
+        self._watchdog.cancel()
         self._worker.shutdown(cancel_futures=True)
         self._compilers.shutdown(cancel_futures=True)
+
+    def _forget(self, job: Job) -> None:
+        self._jobs.discard(job)
+        if self._draining and not self._jobs:
+            self._drained.set()
+
+    async def _watch_engine(self) -> None:
+        engine, was_stuck = self.model.engine, False
+        while not engine.failed:
+            # Twice in a row, since a process that has been suspended looks stuck as it wakes.
+            if was_stuck and engine.stuck:
+                engine.abandon()
+            was_stuck = engine.stuck
+            await asyncio.sleep(WATCHDOG_SECONDS)
 
     def _check_count(self, sequences: int, param: str) -> None:
         """More than an idle engine admits is not worth a 429, as no later try can succeed."""
@@ -132,6 +175,8 @@ def _check_work(prompt_lengths: list[int], options: GenerateOptions, context: in
 
 async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
+    if request.method == "POST":
+        service.check_open()
     return service
 
 

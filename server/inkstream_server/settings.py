@@ -4,9 +4,25 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Literal
 
+MAX_HEAD_BYTES = 64 * 2**10
+"""Of the request line and the headers."""
 MAX_BODY_BYTES = 4 * 2**20
+SMALL_BODY_BYTES = 64 * 2**10
+MAX_HELD_BYTES = 256 * 2**20
+"""Of all the bodies in hand that are not small."""
+MAX_JSON_DEPTH = 64
+MAX_JSON_MEMBERS = 65_536
+"""Lists, objects and keys in one body, taken together."""
+MAX_JSON_VALUES = 2**20
+"""In all the lists and objects of one body."""
+MAX_SEQUENCES = 256
+"""In one request."""
 MAX_RECOMPUTED_TOKENS = 524_288
 """For a request that slides its window or turns the cache off."""
+CLIENT_TIMEOUT_SECONDS = 30.0
+"""To send the headers, to send the body, and to go without reading an answer."""
+KEEP_ALIVE_SECONDS = 10.0
+"""The longest that a stream is silent."""
 
 PrefixCache = Literal["auto", "on", "off"]
 
@@ -17,6 +33,7 @@ class Settings:
     api_keys: tuple[str, ...] = ()
     cors_origins: tuple[str, ...] = ()
     prefix_cache: PrefixCache = "auto"
+    drain_seconds: float = 30
 
     @property
     def shares_prefixes(self) -> bool:

@@ -77,7 +77,7 @@ class LateBackend:
 def start(loop, prompt, on_token=None, **fields):
     options = GenerateOptions(**{"max_new_tokens": 8, **fields})
     request = Request(prompt, options, TOKENIZER, CONTEXT, on_token=on_token, cache_scope="")
-    loop.add(request)
+    loop.add(request, submitted_at=0)
     return request
 
 

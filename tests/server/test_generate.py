@@ -140,7 +140,7 @@ def test_a_bad_value_is_refused_by_name_before_a_stream_begins(client, field):
         (b'{"prompt": "a"', None, "not valid JSON"),
         (b"prompt=a", None, "not valid JSON"),
         (b'{"prompt": "\xff"}', None, "not valid JSON"),
-        (b"[" * 100_000, None, "not valid JSON"),
+        (b"[" * 100_000, None, "nested deeper"),
         (b'{"seed": ' + b"9" * 5000 + b"}", None, "not valid JSON"),
         (b"[]", None, "JSON object"),
         (b"null", None, "JSON object"),

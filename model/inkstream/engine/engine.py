@@ -1,14 +1,18 @@
 """The engine's thread-safe front: it admits requests, and runs the step loop on its own thread."""
 
 import logging
+import sys
 import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from queue import SimpleQueue
+from traceback import format_stack
 
 from inkstream.backends.interface import PAGE_SIZE, Backend
+from inkstream.engine.faults import trace_of
 from inkstream.engine.loop import StepLoop
+from inkstream.engine.meter import ending_of
 from inkstream.engine.request import OnToken, Request
 from inkstream.errors import EngineError, QueueFullError, RequestError
 from inkstream.options import GenerateOptions
@@ -38,8 +42,11 @@ class Engine:
         self.context = backend.config.max_positions
         self.max_queue = max_queue
         self._loop = StepLoop(backend)
-        self._lock = threading.Lock()  # guards the two fields below
-        self._unfinished: set[Request] = set()
+        self.meter = self._loop.meter
+        self.failed = False
+        """Whether the engine has stopped for good without being asked to."""
+        self._lock = threading.Lock()  # guards the two fields below, and the count of endings
+        self._unfinished: dict[Request, float] = {}  # with the time at which each was submitted
         self._stop_reason: str | None = None
         self._changed: SimpleQueue[Request | None] = SimpleQueue()  # new or ended; None stops
         self._step_began: float | None = None
@@ -74,22 +81,35 @@ class Engine:
             cache_scope=cache_scope,
         )
         with self._lock:
-            if self._stop_reason:
-                raise EngineError(self._stop_reason)
-            queued = len(self._unfinished) - self.backend.capacity.max_batch
-            if self.max_queue is not None and queued >= self.max_queue:
-                raise QueueFullError(f"the queue is full at {self.max_queue}. Try again shortly")
-            self._unfinished.add(request)
+            self.check_room(1)
+            self._unfinished[request] = time.monotonic()
             self._changed.put(request)
-        request.future.add_done_callback(lambda _: self._forget(request))
+        prompt_tokens = len(prompt)
+        request.future.add_done_callback(lambda _: self._forget(request, prompt_tokens))
         return request.future
+
+    def check_room(self, requests: int) -> None:
+        """Raise what `submit` would, if the engine cannot take this many more requests now."""
+        if self._stop_reason:
+            raise EngineError(self._stop_reason)
+        queued = len(self._unfinished) + requests - self.backend.capacity.max_batch
+        if self.max_queue is not None and queued > self.max_queue:
+            raise QueueFullError(f"the queue is full at {self.max_queue}. Try again shortly")
 
     @property
     def healthy(self) -> bool:
         """Whether the engine is idle or making progress."""
+        return self._stop_reason is None and not self.stuck
+
+    @property
+    def stuck(self) -> bool:
         began = self._step_began
-        stuck = began is not None and time.monotonic() - began > STUCK_AFTER_SECONDS
-        return self._stop_reason is None and not stuck
+        return began is not None and time.monotonic() - began > STUCK_AFTER_SECONDS
+
+    def abandon(self) -> None:
+        """Give up on a stuck step: log where it stands, and fail every request."""
+        frame = sys._current_frames().get(self._thread.ident or 0)
+        self._fail("is stuck", "".join(format_stack(frame)).rstrip() if frame else "")
 
     def stats(self) -> EngineStats:
         scheduler, pool = self._loop.scheduler, self._loop.scheduler.pool
@@ -99,10 +119,11 @@ class Engine:
         return EngineStats(running, waiting, used, pool.size, self._loop.steps)
 
     def close(self) -> None:
-        """Fail whatever is unfinished, and end the engine's threads."""
+        """Fail whatever is unfinished, and end the engine's threads unless they are stuck."""
         self._stop("the engine has been shut down")
         if threading.current_thread() is not self._thread:
-            self._thread.join()
+            while self._thread.is_alive() and not self.stuck:
+                self._thread.join(timeout=1)
 
     def _check(self, prompt: list[int], options: GenerateOptions, scored: bool) -> None:
         if not prompt:
@@ -124,10 +145,17 @@ class Engine:
                 "prompt" if len(prompt) > room else "max_new_tokens",
             )
 
-    def _forget(self, request: Request) -> None:
+    def _forget(self, request: Request, prompt_tokens: int) -> None:
+        ending = ending_of(request.future)
         with self._lock:
-            self._unfinished.discard(request)
+            del self._unfinished[request]
+            self.meter.count_ending(ending, prompt_tokens, request.sequence.cached_tokens)
         self._changed.put(request)
+
+    def _fail(self, state: str, trace: str) -> None:
+        logger.error("The engine %s\n%s", state, trace)
+        self.failed = True
+        self._stop(f"the engine {state}: see the server's log")
 
     def _stop(self, reason: str) -> None:
         with self._lock:
@@ -143,9 +171,8 @@ class Engine:
                 self._step_began = time.monotonic()
                 self._loop.step()
                 self._step_began = None
-        except BaseException:
-            logger.exception("The engine has failed")
-            self._stop("the engine has failed: see the server's log")
+        except BaseException as error:
+            self._fail("has failed", trace_of(error))
         finally:
             self.backend.close()
 
@@ -154,8 +181,9 @@ class Engine:
         while self._loop.idle or not self._changed.empty():
             if (request := self._changed.get()) is None:
                 return False
-            if request.future.done():
+            submitted_at = self._unfinished.get(request)
+            if submitted_at is None or request.future.done():
                 self._loop.remove(request)
             else:
-                self._loop.add(request)
+                self._loop.add(request, submitted_at)
         return True

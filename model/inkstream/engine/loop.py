@@ -4,10 +4,12 @@ On an asynchronous back end, step N + 1 is launched before step N is delivered, 
 device works while the host does. An error in one request's own code fails that request alone.
 """
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from inkstream.backends.interface import Backend, Step
+from inkstream.engine.meter import Meter, Stopwatch
 from inkstream.engine.pages import PagePool
 from inkstream.engine.request import Request
 from inkstream.engine.scheduler import Scheduler, Target
@@ -27,23 +29,28 @@ class StepLoop:
             PagePool(backend.pages), backend.capacity, backend.config.max_positions
         )
         self.steps = 0
+        self.meter = Meter()
         self._backend = backend
         self._requests: dict[Sequence, Request] = {}
+        self._stopwatches: dict[Sequence, Stopwatch] = {}
         self._in_flight: _Launched | None = None
 
     @property
     def idle(self) -> bool:
         return not self._requests and self._in_flight is None
 
-    def add(self, request: Request) -> None:
-        if request.sequence.finished:
+    def add(self, request: Request, submitted_at: float) -> None:
+        sequence = request.sequence
+        if sequence.finished:
             request.finish("length")
         else:
-            self._requests[request.sequence] = request
-            self.scheduler.add(request.sequence)
+            self._requests[sequence] = request
+            self._stopwatches[sequence] = Stopwatch(self.meter, len(sequence.tokens), submitted_at)
+            self.scheduler.add(sequence)
 
     def remove(self, request: Request) -> None:
         if self._requests.pop(request.sequence, None):
+            del self._stopwatches[request.sequence]
             self.scheduler.remove(request.sequence)
 
     def step(self) -> None:
@@ -64,6 +71,7 @@ class StepLoop:
         rows = [target.row for target in plan.targets]
         step = Step(plan.spans, rows, [self._draw(target) for target in plan.targets])
         self.steps += 1
+        self.meter.batch.add(len(plan.spans))
         return _Launched(plan.targets, self._backend.launch(step), blocks_next_step)
 
     def _draw(self, target: Target) -> Draw:
@@ -75,12 +83,14 @@ class StepLoop:
             return Draw(vocabulary=1)  # keeps the other draws in their places
 
     def _deliver(self, launched: _Launched) -> None:
-        for target, drawn in zip(launched.targets, launched.results(), strict=True):
+        results, now = launched.results(), time.monotonic()
+        for target, drawn in zip(launched.targets, results, strict=True):
             request = self._requests.get(target.sequence)
             if request is None:
                 continue
             try:
                 if not request.future.done():
+                    self._stopwatches[target.sequence].lap(target.place, now)
                     request.accept(target.place, drawn)
             except Exception as error:
                 request.fail(error)

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import os
 import re
 from typing import Annotated
@@ -12,7 +13,8 @@ from inkstream.errors import InkstreamError
 from inkstream.language_model import DEFAULT_MODEL, load
 from inkstream_server.app import create_app
 from inkstream_server.cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFlag, setting
-from inkstream_server.hosting import bind, create_server, listen, url_of
+from inkstream_server.hosting import bind, create_server, exiting_on_sigterm, listen, url_of
+from inkstream_server.log_writer import logging_in_background
 from inkstream_server.settings import PrefixCache, Settings
 
 logger = logging.getLogger(__name__)
@@ -42,14 +44,20 @@ def serve(
     cors_origins: Annotated[
         list[str] | None, setting("cors-origin", "Allow web pages from here. May be repeated.")
     ] = None,
+    drain_seconds: Annotated[
+        float, setting("drain-seconds", "How long requests may go on after SIGTERM.", min=0)
+    ] = 30,
     prefix_cache: Annotated[
         PrefixCache, setting("prefix-cache", "auto: within each API key, or on loopback.")
     ] = "auto",
 ) -> None:
     """Serve a model over HTTP."""
+    if not math.isfinite(drain_seconds):
+        raise InkstreamError("--drain-seconds is not a finite number. Give one, such as 30")
     origins = tuple(map(_origin, cors_origins or ()))
-    settings = Settings(host, _keys(api_keys or []), origins, prefix_cache)
+    settings = Settings(host, _keys(api_keys or []), origins, prefix_cache, drain_seconds)
     with (
+        exiting_on_sigterm(),
         bind(host, port) as listener,
         load(
             model,
@@ -69,7 +77,10 @@ def serve(
             "Serving %s at %s (%s, %s back end, precision %d)",
             *(model, url_of(listener), backend.device, backend.name, backend.precision),
         )
-        server.run([listener])
+        with logging_in_background():
+            server.run([listener])
+        if loaded.engine.failed:
+            raise InkstreamError("the engine has failed, as the log above shows. Start it again")
 
 
 def _keys(keys: list[str]) -> tuple[str, ...]:

@@ -15,7 +15,8 @@ from inkstream_server.bodies import Ids, Text, TextOrIds, shape_of
 from inkstream_server.job import EncodedPrompt
 from inkstream_server.openai.answers import Fields, answer
 from inkstream_server.openai.requests import GenerationBody
-from inkstream_server.service import MAX_SEQUENCES, CurrentService
+from inkstream_server.service import CurrentService
+from inkstream_server.settings import MAX_SEQUENCES
 from inkstream_server.streaming import MAY_STREAM
 
 router = APIRouter()

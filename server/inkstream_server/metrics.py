@@ -1,0 +1,69 @@
+"""Prometheus metrics. The engine counts for itself, and is read only when someone scrapes."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CollectorRegistry, Counter, ProcessCollector, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from inkstream.engine.engine import Engine
+from inkstream.engine.meter import Histogram
+
+MEDIA_TYPE = "text/plain; version=0.0.4"
+
+
+class Metrics(Collector):
+    """Has a registry of its own, so that a process can hold several apps."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self.responses = Counter(
+            "inkstream_http_requests",
+            "HTTP requests that have ended.",
+            ["route", "status"],
+            registry=self._registry,
+        )
+
+    def response(self) -> PlainTextResponse:
+        return PlainTextResponse(generate_latest(self._registry), media_type=MEDIA_TYPE)
+
+    def collect(self) -> Iterator[Metric]:
+        stats, meter = self._engine.stats(), self._engine.meter
+        usage = stats.pages_used / stats.pages
+        for name, meaning, value in [
+            ("requests_running", "Sequences in the batch.", stats.running),
+            ("requests_waiting", "Sequences in the queue.", stats.waiting),
+            ("kv_cache_usage_ratio", "The share of KV pages that sequences hold.", usage),
+        ]:
+            yield GaugeMetricFamily(f"inkstream_{name}", meaning, value)
+        for name, meaning, value in [
+            ("generated_tokens", "Tokens sampled.", meter.generated_tokens),
+            ("prompt_tokens", "Prompt tokens of sequences that have run.", meter.prompt_tokens),
+            ("cached_tokens", "Prompt tokens found in the prefix cache.", meter.cached_tokens),
+        ]:
+            yield CounterMetricFamily(f"inkstream_{name}", meaning, value)
+        finished = CounterMetricFamily(
+            "inkstream_requests_finished", "Sequences that have ended.", labels=["reason"]
+        )
+        for reason, count in meter.endings.items():
+            finished.add_metric([reason], count)
+        yield finished
+        yield _family("first_token_seconds", "From admission to a first token.", meter.first_token)
+        yield _family("inter_token_seconds", "From one token to the next.", meter.between_tokens)
+        yield _family("batch_size", "Sequences in each step.", meter.batch)
+
+
+def _family(name: str, meaning: str, histogram: Histogram) -> Metric:
+    bounds = [*(str(float(bound)) for bound in histogram.bounds), "+Inf"]
+    buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
+    return HistogramMetricFamily(f"inkstream_{name}", meaning, buckets, histogram.sum)
