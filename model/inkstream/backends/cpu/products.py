@@ -26,16 +26,15 @@ from inkstream.backends.cpu.vectors import (
 
 TILE = 4
 """Rows that are multiplied at once, with their sums in registers."""
+ROWS_WORTH_WIDENING = 15
+"""From this many rows on, an 8-bit panel is widened once rather than for each tile."""
 
 Tile = tuple[Vector, Vector, Vector, Vector]
 
 
-class Upcoming(NamedTuple):
-    """A panel to prefetch, by `pace` elements of each plane for every 16 inputs multiplied."""
-
-    start: Pointer
+class Panel(NamedTuple):
+    weights: Pointer
     plane: int
-    pace: int
 
 
 @inlined
@@ -76,86 +75,104 @@ def _write(op: Record, state: Record, row: int, output: int, sums: Vector) -> No
     store(target, result)
 
 
+@inlined
+def _group_factors(multipliers: Pointer, line: int) -> Vector:
+    return widen(load(multipliers + line * LANES // GROUP * LANES))
+
+
+@inlined
+def _add_line_to_tile(
+    sums: Tile, x: Pointer, stride: int, panel: Panel, multipliers: Pointer, line: int
+) -> Tile:
+    inputs, weights = x + line * LANES, panel.weights + line * LINE
+    if multipliers is None:
+        return add_to_tile(sums, inputs, stride, weights, panel.plane)
+    parts = add_to_tile(empty_tile(), inputs, stride, weights, panel.plane)
+    factors = _group_factors(multipliers, line)
+    return (
+        sums[0] + parts[0] * factors,
+        sums[1] + parts[1] * factors,
+        sums[2] + parts[2] * factors,
+        sums[3] + parts[3] * factors,
+    )
+
+
+@inlined
+def _line_of_row(x: Pointer, panel: Panel, multipliers: Pointer, line: int) -> Vector:
+    part = add_to_row(splat(0), x + line * LANES, panel.weights + line * LINE, panel.plane)
+    return part if multipliers is None else part * _group_factors(multipliers, line)
+
+
 @kernel
-def _multiply_tiles(
+def _multiply_panel(
     op: Record,
     state: Record,
     rows: int,
     output: int,
-    panel: Pointer,
-    plane: int,
-    upcoming: Upcoming,
+    panel: Panel,
+    multipliers: Pointer,
+    upcoming: Panel,
 ) -> None:
-    columns, ahead = op.matrix.columns, upcoming.start
-    for row in range(0, rows, TILE):
-        x, sums = int16s(state.quantized) + row * columns, empty_tile()
-        for line in range(columns // LANES):
+    """Tiles first, over which `upcoming` is prefetched; then the one or two rows that are left.
+
+    `multipliers` is None for a 16-bit panel, and each case is compiled by itself.
+    """
+    columns, lines = op.matrix.columns, op.matrix.columns // LANES
+    tiled = (rows + 1) // TILE * TILE
+    x, ahead, pace = int16s(state.quantized), upcoming.weights, -(-LINE * TILE // max(tiled, 1))
+    for row in range(0, tiled, TILE):
+        sums = empty_tile()
+        for line in range(lines):
             for index in range(PLANES):
                 prefetch(ahead + index * upcoming.plane)
-            ahead = ahead + upcoming.pace
-            sums = add_to_tile(sums, x + line * LANES, columns, panel + line * LINE, plane)
+            ahead = ahead + pace
+            sums = _add_line_to_tile(sums, x + row * columns, columns, panel, multipliers, line)
         _write(op, state, row, output, sums[0])
         _write(op, state, row + 1, output, sums[1])
         _write(op, state, row + 2, output, sums[2])
         if row + 3 < rows:
             _write(op, state, row + 3, output, sums[3])
+    if tiled < rows:
+        first = second = splat(0)
+        for line in range(lines):
+            first += _line_of_row(x + tiled * columns, panel, multipliers, line)
+            if tiled + 1 < rows:
+                second += _line_of_row(x + (tiled + 1) * columns, panel, multipliers, line)
+        _write(op, state, tiled, output, first)
+        if tiled + 1 < rows:
+            _write(op, state, tiled + 1, output, second)
+
+
+@kernel
+def _widen_panel(panel: Panel, multipliers: Pointer, lines: int, target: Pointer) -> Panel:
+    for line in range(lines):
+        factors = _group_factors(multipliers, line)
+        for index in range(PLANES):
+            source = panel.weights + (index * panel.plane + line * LINE)
+            widen_line(target + (index * lines + line) * LINE, source, factors)
+    return Panel(target, lines * LINE)
 
 
 @inlined
-def _upcoming(panel: Pointer, matrix: Record, tiled: int) -> Upcoming:
-    """The panel after this one, at a pace that spreads it over all of this one's tiles."""
+def _panel(weights: Pointer, matrix: Record, output: int) -> Panel:
     plane = plane_size(matrix.outputs, matrix.columns)
-    return Upcoming(panel_of(panel, matrix.columns, LANES), plane, -(-LINE * TILE // tiled))
+    return Panel(panel_of(weights, matrix.columns, output), plane)
 
 
 @kernel
-def _multiply_16_bits(op: Record, state: Record, rows: int, tiled: int, output: int) -> None:
-    matrix, columns = op.matrix, op.matrix.columns
-    panel = panel_of(int16s(matrix.weights), columns, output)
-    plane = plane_size(matrix.outputs, columns)
-    if tiled:
-        _multiply_tiles(op, state, tiled, output, panel, plane, _upcoming(panel, matrix, tiled))
-    for row in range(tiled, rows):
-        x, sums = int16s(state.quantized) + row * columns, splat(0)
-        for line in range(columns // LANES):
-            sums = add_to_row(sums, x + line * LANES, panel + line * LINE, plane)
-        _write(op, state, row, output, sums)
-
-
-@inlined
-def _multipliers(matrix: Record, output: int, line: int) -> Vector:
-    first = multipliers_of(uint8s(matrix.multipliers), matrix.columns, output)
-    return widen(load(first + line * LANES // GROUP * LANES))
-
-
-@kernel
-def _multiply_8_bits(
-    op: Record, state: Record, rows: int, tiled: int, output: int, wide: Pointer
-) -> None:
-    matrix, columns = op.matrix, op.matrix.columns
-    panel = panel_of(int8s(matrix.weights), columns, output)
-    plane, lines = plane_size(matrix.outputs, columns), columns // LANES
-    if tiled:  # widen the panel once for all of its tiles
-        for line in range(lines):
-            multipliers = _multipliers(matrix, output, line)
-            for index in range(PLANES):
-                source = panel + (index * plane + line * LINE)
-                widen_line(wide + (index * lines + line) * LINE, source, multipliers)
-        upcoming = _upcoming(panel, matrix, tiled)
-        _multiply_tiles(op, state, tiled, output, wide, lines * LINE, upcoming)
-    for row in range(tiled, rows):
-        x, sums = int16s(state.quantized) + row * columns, splat(0)
-        for line in range(lines):
-            part = add_to_row(splat(0), x + line * LANES, panel + line * LINE, plane)
-            sums += part * _multipliers(matrix, output, line)
-        _write(op, state, row, output, sums)
-
-
-@kernel
-def multiply(op: Record, state: Record, rows: int, panel: int, scratch: int) -> None:
-    """The quantized rows times one panel. One or two rows that fill no tile go by themselves."""
-    tiled = rows if rows % TILE == TILE - 1 else rows - rows % TILE
-    if op.matrix.multipliers:
-        _multiply_8_bits(op, state, rows, tiled, panel * LANES, int16s(scratch))
+def multiply(op: Record, state: Record, rows: int, output: int, scratch: int) -> None:
+    """The quantized rows times the panel that begins with `output`."""
+    matrix = op.matrix
+    if not matrix.multipliers:
+        panel = _panel(int16s(matrix.weights), matrix, output)
+        upcoming = _panel(int16s(matrix.weights), matrix, output + LANES)
+        _multiply_panel(op, state, rows, output, panel, None, upcoming)
+        return
+    coarse = _panel(int8s(matrix.weights), matrix, output)
+    next_coarse = _panel(int8s(matrix.weights), matrix, output + LANES)
+    multipliers = multipliers_of(uint8s(matrix.multipliers), matrix.columns, output)
+    if rows < ROWS_WORTH_WIDENING:
+        _multiply_panel(op, state, rows, output, coarse, multipliers, next_coarse)
     else:
-        _multiply_16_bits(op, state, rows, tiled, panel * LANES)
+        wide = _widen_panel(coarse, multipliers, matrix.columns // LANES, int16s(scratch))
+        _multiply_panel(op, state, rows, output, wide, None, next_coarse)

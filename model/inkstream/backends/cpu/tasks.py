@@ -89,7 +89,7 @@ def _do_task(
     first, last = _first_unit(op, task), _first_unit(op, task + 1)
     for unit in range(first, last):
         if op.kind == Kind.MULTIPLY:
-            multiply(op, state, _rows(op, state), unit, scratch)
+            multiply(op, state, _rows(op, state), unit * LANES, scratch)
         elif op.kind == Kind.EMBED:
             embed(op, state, blocks[unit])
         elif op.kind == Kind.QUANTIZE:
