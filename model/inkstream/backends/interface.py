@@ -57,6 +57,8 @@ class Capacity:
     """The most rows in a step, beyond one for each decoding sequence."""
     threads: int = 1
     kv_cache_mb: int | None = None
+    cheap_rows: int = 0
+    """A step of up to this many rows takes little longer than one. 0 if it is asynchronous."""
 
     @property
     def max_rows(self) -> int:

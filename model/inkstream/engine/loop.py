@@ -86,8 +86,8 @@ class StepLoop:
         results, now = launched.results(), time.monotonic()
         for target, drawn in zip(launched.targets, results, strict=True):
             request = self._requests.get(target.sequence)
-            if request is None:
-                continue
+            if request is None or target.place >= len(target.sequence.tokens):
+                continue  # it has ended, or this draw followed a wrong guess
             try:
                 if not request.future.done():
                     self._stopwatches[target.sequence].lap(target.place, now)

@@ -55,6 +55,7 @@ class Request:
         limit = len(prompt) + options.max_new_tokens
         target = 1 if on_prompt_token else len(prompt)
         self.sequence = Sequence(list(prompt), limit, target, options.use_cache)
+        self.sequence.guessable = options.use_cache and not self.rules.needs_last_token
         # A sequence that starts its window anew writes over its pages, so it can't share them.
         if cache_scope is not None and options.use_cache and limit <= context:
             self.sequence.cache_scope = hashlib.blake2b(cache_scope.encode()).digest()
@@ -93,7 +94,7 @@ class Request:
 
     def _accept_sampled(self, place: int, drawn: Drawn) -> None:
         tokenizer = self._tokenizer
-        self.sequence.tokens[place] = drawn.token
+        self.sequence.settle(place, drawn.token)
         self.rules.accept(drawn.token)
         at_end = drawn.token in tokenizer.end_tokens and not self._options.ignore_eos
         at_limit = place + 1 == self.sequence.limit

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, pages_for, pending_token
+from inkstream.engine.guessing import guess_next
 from inkstream.engine.pages import PagePool, chain_digest
 from inkstream.engine.sequence import Sequence
 
@@ -59,14 +60,17 @@ class Scheduler:
         self._make_room()
         plan = Plan()
         prefilling = [sequence for sequence in self.running if sequence.remaining > 1]
+        spare = 0 if prefilling or self.waiting else self._capacity.cheap_rows - len(self.running)
         for sequence in [sequence for sequence in self.running if sequence.remaining == 1]:
-            self._advance(sequence, 1, plan)
+            guesses = self._guess(sequence, spare) if spare > 0 else []
+            spare -= len(guesses)
+            self._advance(sequence, 1, plan, guesses)
 
         budget = self._capacity.chunk_tokens
         prefilling.sort(key=attrgetter("turn"), reverse=True)
         while budget and (chosen := self._next_to_prefill(prefilling)):
             length = min(budget, chosen.remaining)
-            self._advance(chosen, length, plan)
+            self._advance(chosen, length, plan, guesses=[])
             budget -= length
 
         for sequence in [sequence for sequence in self.running if sequence.finished]:
@@ -107,17 +111,27 @@ class Scheduler:
         sequence.pages += [self.pool.allocate() for _ in range(missing)]
         return True
 
-    def _advance(self, sequence: Sequence, length: int, plan: Plan) -> None:
-        start, stop = sequence.computed, sequence.computed + length
+    def _guess(self, sequence: Sequence, most: int) -> list[int]:
+        """No more than fit its pages, and so few that it can neither end nor slide among them."""
+        known = len(sequence.tokens)
+        end = min(len(sequence.pages) * PAGE_SIZE, sequence.limit - 2, self._context - 1)
+        if not sequence.guessable or sequence.target < known or end <= known:
+            return []
+        return guess_next(sequence.tokens)[: min(most, end - known)]
+
+    def _advance(self, sequence: Sequence, length: int, plan: Plan, guesses: list[int]) -> None:
+        start = sequence.computed
+        self._publish_prefix(sequence, start + length)
+        sequence.tokens += guesses
+        stop = start + length + len(guesses)
         position = start - sequence.window_start
         plan.spans.append(Span(sequence.tokens[start:stop], position, sequence.pages))
         while sequence.target <= stop and not sequence.finished:
             row = plan.rows + sequence.target - 1 - start
             plan.targets.append(Target(sequence, sequence.target, row))
             sequence.target += 1
-        plan.rows += length
+        plan.rows += stop - start
         sequence.computed = stop
-        self._publish_prefix(sequence)
         if sequence.target > len(sequence.tokens):
             sequence.append(pending_token(len(plan.targets) - 1), self._context)
             sequence.turn = next(self._turns)
@@ -131,8 +145,8 @@ class Scheduler:
             sequence.digests.append(digest)
             sequence.computed += PAGE_SIZE
 
-    def _publish_prefix(self, sequence: Sequence) -> None:
-        while digest := self._next_digest(sequence, sequence.computed):
+    def _publish_prefix(self, sequence: Sequence, stop: int) -> None:
+        while digest := self._next_digest(sequence, stop):
             self.pool.publish(sequence.pages[len(sequence.digests)], digest)
             sequence.digests.append(digest)
 

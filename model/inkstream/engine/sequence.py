@@ -17,6 +17,8 @@ class Sequence:
     use_cache: bool = True
     cache_scope: bytes | None = None
     """Sequences of one scope share equal prefixes. None shares nothing."""
+    guessable: bool = False
+    """Whether a draw can be made before the token ahead of it is known."""
 
     window_start: int = 0
     computed: int = 0
@@ -45,3 +47,10 @@ class Sequence:
         self.tokens.append(token)
         if not self.use_cache or len(self.tokens) > context:
             self.restart(context)
+
+    def settle(self, place: int, token: int) -> None:
+        """Put a drawn token in its place. If a guess there was wrong, all after it goes."""
+        if self.tokens[place] >= 0 and self.tokens[place] != token:
+            del self.tokens[place + 1 :]
+            self.computed, self.target = place, place + 1
+        self.tokens[place] = token

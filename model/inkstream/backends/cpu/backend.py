@@ -1,6 +1,7 @@
 """The CPU back end as the engine sees it: writes a step for the kernels, and reads their draws."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -9,6 +10,7 @@ from inkstream.backends.cpu import attention, sampler
 from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.leaves import leaf_bytes
 from inkstream.backends.cpu.packing import stored_columns
+from inkstream.backends.cpu.products import TILE
 from inkstream.backends.cpu.recorder import Recorder
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Activation
 from inkstream.backends.cpu.tasks import COUNTER_BYTES
@@ -31,7 +33,7 @@ class CpuBackend:
     ) -> None:
         self.precision = precision
         self.config = config
-        self.capacity = capacity
+        self.capacity = replace(capacity, cheap_rows=TILE)
         page_bytes = config.layers * config.key_heads * leaf_bytes(config.head_size)
         self.pages = capacity.pages(config, page_bytes)
 
