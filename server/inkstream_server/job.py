@@ -16,6 +16,7 @@ from starlette.types import Receive
 
 from inkstream.engine.meter import ending_of
 from inkstream.results import Completion, Token
+from inkstream_server.waker import Waker
 
 Update = tuple[int, Token | Completion]
 """A sequence's number, with its next token or its end."""
@@ -28,10 +29,10 @@ class EncodedPrompt(NamedTuple):
 
 
 class Job:
-    def __init__(self, receive: Receive, on_end: Callable[["Job"], None]) -> None:
+    def __init__(self, receive: Receive, waker: Waker, on_end: Callable[["Job"], None]) -> None:
         self.prompts: list[EncodedPrompt] = []
         """Of each sequence."""
-        self._loop = asyncio.get_running_loop()
+        self._waker = waker
         self._futures: list[Future[Completion]] = []
         self._inbox: deque[tuple[int, Token | Future[Completion]]] = deque()
         self._ready = asyncio.Event()
@@ -56,7 +57,7 @@ class Job:
         self._inbox.append((number, news))
         if not self._signalled:
             self._signalled = True
-            self._loop.call_soon_threadsafe(self._ready.set)
+            self._waker.wake(self._ready)
 
     def nudge(self) -> None:
         """Have `updates` yield a batch, even an empty one."""

@@ -19,6 +19,7 @@ from inkstream_server.errors import HttpError
 from inkstream_server.job import EncodedPrompt, Job
 from inkstream_server.metrics import Metrics
 from inkstream_server.settings import MAX_RECOMPUTED_TOKENS, MAX_SEQUENCES, Settings
+from inkstream_server.waker import Waker
 
 Result = TypeVar("Result")
 
@@ -38,6 +39,7 @@ class Service:
         self.metrics = Metrics(model.engine)
         self._worker = ThreadPoolExecutor(1)  # one at a time, as tokenizing takes much memory
         self._compilers = ThreadPoolExecutor(2)  # of grammars, which no long prompt may hold up
+        self._waker = Waker()
         self._draining = False
         self._jobs: set[Job] = set()
         self._drained = asyncio.Event()
@@ -73,7 +75,7 @@ class Service:
         self.check_open()
         model.engine.check_room(count)  # before any work is spent on tokenizing or grammars
         scope = request.user if self.settings.shares_prefixes else None
-        job = request.state.job = Job(request.receive, self._forget)
+        job = request.state.job = Job(request.receive, self._waker, self._forget)
         self._jobs.add(job)
 
         def encode() -> list[list[int]]:

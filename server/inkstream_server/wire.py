@@ -12,7 +12,7 @@ def _present_fields(result: Any) -> dict[str, object]:
     return {name: value for name, value in values if value is not None}
 
 
-to_json = json.JSONEncoder(default=_present_fields).encode
+to_json = json.JSONEncoder(default=_present_fields, check_circular=False).encode
 """ASCII only, since common clients split lines on U+2028. A dataclass omits fields set to None."""
 
 

@@ -29,6 +29,8 @@ class Events:
 
     def update(self, number: int, news: Token | Completion) -> str:
         if isinstance(news, Token):
+            if news.logprob is None:  # the usual event, at a fraction of the encoder's cost
+                return event(f'{{"id": {news.id}, "text": {to_json(news.text)}}}', "token")
             return event(to_json(news), "token")
         summary = {name: getattr(news, name) for name in ("text", "finish_reason", "seed", "usage")}
         return event(to_json(summary), "done")
