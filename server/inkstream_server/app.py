@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
 from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
@@ -30,11 +31,11 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
         with closing(Service(model, settings)) as app.state.service:
             yield
 
-    middleware = [Middleware(RequestLog), Middleware(Access, settings), Middleware(JsonUploads)]
+    middleware = [Middleware(Access, settings), Middleware(JsonUploads)]
     if origins := settings.cors_origins:
         methods, exposed = ["GET", "POST"], ["Retry-After", ID_HEADER]
         cors = Middleware(CORSMiddleware, origins, methods, ["*"], expose_headers=exposed)
-        middleware.insert(1, cors)
+        middleware.insert(0, cors)
     app = FastAPI(
         title="Inkstream",
         version=status.VERSION,
@@ -49,4 +50,5 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
     handle_errors(app)
     for routes in (generate, openai, tokenizer, status, playground):
         app.include_router(routes.router)
+    app.add_middleware(RequestLog, list(iter_route_contexts(app.routes)))  # around all the others
     return app

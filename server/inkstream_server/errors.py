@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from inkstream.errors import EngineError, InkstreamError, QueueFullError, RequestError
+from inkstream.errors import EngineError, QueueFullError, RequestError
 from inkstream_server.wire import JsonResponse
 
 ERROR_TYPES = {
@@ -104,6 +104,7 @@ def handle_errors(app: FastAPI) -> None:
     async def respond(request: Request, error: Exception) -> JsonResponse:
         return as_http_error(error, request.scope["path"]).response()
 
-    expected = HttpError, InkstreamError, RequestValidationError, HTTPException, ClientDisconnect
-    for kind in expected:
+    # Any other error is a bug, which `RequestLog` reports.
+    ours = HttpError, RequestError, QueueFullError, EngineError
+    for kind in (*ours, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, respond)

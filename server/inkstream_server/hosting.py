@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 LAST_WORDS_SECONDS = 2.0
 """For clients to read their errors, before the server goes."""
+MAX_PIPELINED = 16
+"""With more requests than this unanswered, a connection is not read any further."""
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -162,6 +164,8 @@ class _Connection(HttpToolsProtocol):
         self._head_timer.cancel()
         self._room = MAX_HEAD_BYTES
         self._unanswered.append(self.cycle)
+        if 1 < len(self._unanswered) <= MAX_PIPELINED:
+            self.flow.resume_reading()  # or a disconnect would go unnoticed
 
     def on_body(self, body: bytes) -> None:
         super().on_body(body)

@@ -8,10 +8,10 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from urllib.parse import quote
 
-from fastapi.routing import iter_route_contexts
+from fastapi.routing import RouteContext
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -25,9 +25,9 @@ _PLAIN_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 
 
 class RequestLog:
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, routes: Sequence[RouteContext]) -> None:
         self._app = app
-        self._routes: dict[str | None, re.Pattern[str]] = {}
+        self._routes = {str(route.path_format): route.path_regex for route in routes}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -53,11 +53,8 @@ class RequestLog:
         finally:
             _record(scope, self._route_of(scope), status or CLIENT_GONE, time.monotonic() - began)
 
-    def _route_of(self, scope: Scope) -> str | None:
+    def _route_of(self, scope: Scope) -> str:
         """The path as the app declares it. A refused request never reaches the router."""
-        if not self._routes:
-            routes = iter_route_contexts(scope["app"].routes)
-            self._routes = {route.path_format: route.path_regex for route in routes}
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         return next((name for name, regex in self._routes.items() if regex.match(path)), "-")
 
@@ -70,7 +67,7 @@ def note_failure(scope: Scope, error: Exception) -> None:
         logger.error("Request %s has failed\n%s", state["id"], trace_of(error))
 
 
-def _record(scope: Scope, route: str | None, status: int, seconds: float) -> None:
+def _record(scope: Scope, route: str, status: int, seconds: float) -> None:
     state = scope["state"]
     status = state.get("status", status)
     scope["app"].state.service.metrics.responses.labels(route, status).inc()

@@ -4,12 +4,12 @@ import json
 from contextlib import contextmanager
 
 import pytest
+
+from inkstream import GenerateOptions
 from tests.support.backends import Watched
 from tests.support.http import error_of, raw_post, talking_to
 from tests.support.models import tiny_model
-from tests.support.serving import Gate, wait_until
-
-from inkstream import GenerateOptions
+from tests.support.serving import Gate, complaints_in, wait_until
 
 BYSTANDER = [1], GenerateOptions(max_new_tokens=15, seed=0, logprobs=1, ignore_eos=True)
 """Needs one page from start to end."""
@@ -77,7 +77,7 @@ def test_a_disconnect_ends_the_work(tuned_backend, stream, max_batch, prompt, sp
         assert (stats.running, stats.waiting, stats.pages_used) == (1, 0, 1)
         server.gate.open()
         assert server.bystander.result() == submit(*BYSTANDER).result()
-    assert not caplog.records
+    assert not complaints_in(caplog)
 
 
 def test_a_disconnect_during_the_upload_or_the_tokenizing_leaves_nothing(caplog):
@@ -88,7 +88,7 @@ def test_a_disconnect_during_the_upload_or_the_tokenizing_leaves_nothing(caplog)
         server.client.post("/tokenize", content=json.dumps({"prompt": "x" * 400_000}))
         wait_until(lambda: server.unfinished() == 1)
         assert server.advance(2) == [1]
-    assert not caplog.records
+    assert not complaints_in(caplog)
 
 
 @pytest.mark.parametrize("stream", [True, False])

@@ -1,5 +1,6 @@
 """A real server on a loopback socket, and ways to watch and pace its engine."""
 
+import logging
 import threading
 import time
 from contextlib import contextmanager
@@ -19,8 +20,8 @@ def wait_until(condition):
 
 
 @contextmanager
-def serving(model, **settings):
-    """Serve `model` from a thread of this process, and yield its URL."""
+def hosted(model, **settings):
+    """Serve `model` from a thread of this process, and yield its URL, uvicorn and that thread."""
     server = create_server(create_app(model, Settings(**settings)))
     with bind("127.0.0.1", 0) as listener:
         url = url_of(listener)
@@ -28,10 +29,22 @@ def serving(model, **settings):
         thread.start()
         wait_until(lambda: server.started)
         try:
-            yield url
+            yield url, server, thread
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def serving(model, **settings):
+    """Yield the URL alone."""
+    with hosted(model, **settings) as (url, _, _):
+        yield url
+
+
+def complaints_in(caplog):
+    """What has been logged, apart from each request's own line."""
+    return [record for record in caplog.records if record.levelno > logging.INFO]
 
 
 class Gate:
