@@ -76,7 +76,13 @@ def _part(events: str) -> Message:
     return {"type": "http.response.body", "body": events.encode(), "more_body": True}
 
 
+_EVENT_SCHEMA = {
+    "type": "object",
+    "description": "Each event of the stream.",
+    "properties": {"event": {"type": "string"}, "data": {"type": "string"}},
+    "required": ["data"],
+}
 MAY_STREAM: dict[int | str, dict[str, Any]] = {
-    200: {"content": {EventStream.media_type: {"schema": {"type": "string"}}}}
+    200: {"content": {EventStream.media_type: {"schema": _EVENT_SCHEMA}}}
 }
 """The `responses` of a route that answers either with JSON or with events."""

@@ -42,3 +42,17 @@ def test_no_request_makes_the_server_fail(operations, mode):
             case.call_and_validate(checks=CHECKS)
 
         check()
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_answers_are_as_the_schema_says(operations, stream):
+    """Few random bodies get as far as the model."""
+    bodies = {
+        "/generate": {"prompt": "a", "logprobs": 2},
+        "/v1/completions": {"prompt": "a"},
+        "/v1/chat/completions": {"messages": [{"role": "user", "content": "a"}], "max_tokens": 4},
+    }
+    by_path = {operation.path: operation for operation in operations}
+    for path, body in bodies.items():
+        case = by_path[path].Case(body=body | {"stream": stream})
+        assert case.call_and_validate(checks=CHECKS).status_code == 200

@@ -8,9 +8,9 @@ from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
 from inkstream.backends.interface import PAGE_SIZE
-from inkstream_server import settings
 from inkstream_server.errors import HttpError
 from inkstream_server.service import CurrentService
+from inkstream_server.settings import MAX_BODY_BYTES, MAX_RECOMPUTED_TOKENS
 
 router = APIRouter()
 
@@ -26,12 +26,7 @@ class Limits(BaseModel):
     max_queue: int | None
     kv_cache_tokens: int
     max_body_bytes: int
-    max_json_depth: int
-    max_json_members: int
-    max_json_values: int
-    max_sequences: int
     max_recomputed_tokens: int
-    client_timeout_seconds: float
 
 
 class Info(BaseModel):
@@ -76,13 +71,8 @@ async def info(service: CurrentService) -> Info:
             max_batch=backend.capacity.max_batch,
             max_queue=model.engine.max_queue,
             kv_cache_tokens=backend.pages * PAGE_SIZE,
-            max_body_bytes=settings.MAX_BODY_BYTES,
-            max_json_depth=settings.MAX_JSON_DEPTH,
-            max_json_members=settings.MAX_JSON_MEMBERS,
-            max_json_values=settings.MAX_JSON_VALUES,
-            max_sequences=settings.MAX_SEQUENCES,
-            max_recomputed_tokens=settings.MAX_RECOMPUTED_TOKENS,
-            client_timeout_seconds=settings.CLIENT_TIMEOUT_SECONDS,
+            max_body_bytes=MAX_BODY_BYTES,
+            max_recomputed_tokens=MAX_RECOMPUTED_TOKENS,
         ),
         version=VERSION,
     )
