@@ -1,0 +1,141 @@
+"""Replicas of the app on Ray Serve, each with an engine of its own. See deploy/ray.yaml.
+
+Ray's defaults suit a handler that takes one request at a time. Here every limit and target is
+derived from the engine's batch instead.
+"""
+
+import logging
+import os
+from typing import Self
+
+import ray
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
+from ray import serve
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from inkstream.backends.choice import MAX_BATCH, Precision
+from inkstream.errors import EngineError, InkstreamError
+from inkstream.language_model import DEFAULT_MODEL, load
+from inkstream_server.app import create_app
+from inkstream_server.cli.serve import _origin
+from inkstream_server.request_log import ID_HEADER
+from inkstream_server.settings import PrefixCache, Settings
+
+UNKNOWN_HOST = "0.0.0.0"
+"""A replica cannot see where Ray's proxy listens, so it assumes that strangers can reach it."""
+HEALTH_CHECK_SECONDS = 2
+"""Ray routes to a replica until it has failed three checks."""
+
+
+class Arguments(BaseModel):
+    """The `args` of a Ray Serve config. Keys are not among them, as Ray shows these to all."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    model: str = DEFAULT_MODEL
+    min_replicas: NonNegativeInt = 1
+    max_replicas: PositiveInt = 1
+    cpus: PositiveInt = 1
+    gpu: bool = False
+    precision: Precision = 16
+    max_batch: PositiveInt | None = None
+    max_queue: NonNegativeInt = 256
+    kv_cache_mb: PositiveInt | None = None
+    require_key: bool = True
+    cors_origins: tuple[str, ...] = ()
+    prefix_cache: PrefixCache = "auto"
+    drain_seconds: NonNegativeInt = 30
+
+    @model_validator(mode="after")
+    def _check_replicas(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise ValueError(f"max_replicas must be at least min_replicas, {self.min_replicas}")
+        return self
+
+    @property
+    def batch(self) -> int:
+        return self.max_batch or MAX_BATCH["cuda" if self.gpu else "cpu"]
+
+    def settings(self) -> Settings:
+        """With the keys of this process. A node that was given none must not serve without."""
+        keys = tuple(os.environ.get("INKSTREAM_API_KEY", "").split())
+        if self.require_key and not keys:
+            raise InkstreamError(
+                "INKSTREAM_API_KEY is not set on this Ray node. Set it before Ray starts there, "
+                "or put 'require_key: false' in args"
+            )
+        origins = tuple(map(_origin, self.cors_origins))
+        return Settings(UNKNOWN_HOST, keys, origins, self.prefix_cache)
+
+
+class Replica:
+    def __init__(self, arguments: Arguments) -> None:
+        _log_through_ray()
+        self._settings = arguments.settings()
+        # What Ray reserved, which a config's `ray_actor_options` may have changed.
+        context = ray.get_runtime_context()
+        reserved = context.get_assigned_resources()  # type: ignore[no-untyped-call]
+        self._model = load(
+            arguments.model,
+            device="cuda" if reserved.get("GPU") else "cpu",
+            precision=arguments.precision,
+            threads=max(1, int(reserved.get("CPU", 0))),
+            max_batch=arguments.batch,
+            max_queue=arguments.max_queue,
+            kv_cache_mb=arguments.kv_cache_mb,
+        )
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        name = serve.get_replica_context().replica_id.unique_id
+        return _signed(create_app(self._model, self._settings), name)
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica that raises here."""
+        if not self._model.engine.healthy:
+            raise EngineError("the engine has stopped or is stuck")
+
+
+def build(arguments: Arguments) -> serve.Application:
+    """The `import_path` of a Ray Serve config."""
+    # Above what an engine admits, so that a full one is still reached, and answers 429 at once.
+    in_flight = 2 * (arguments.batch + arguments.max_queue)
+    deployment = serve.deployment(
+        serve.ingress()(Replica),
+        ray_actor_options={"num_cpus": arguments.cpus, "num_gpus": int(arguments.gpu)},
+        max_ongoing_requests=in_flight,
+        max_queued_requests=in_flight,
+        autoscaling_config={
+            "min_replicas": arguments.min_replicas,
+            "max_replicas": arguments.max_replicas,
+            # A replica takes a while to load, so it is started before the batches are full.
+            "target_ongoing_requests": arguments.batch / 2,
+        },
+        health_check_period_s=HEALTH_CHECK_SECONDS,
+        graceful_shutdown_timeout_s=arguments.drain_seconds,
+        logging_config={"enable_access_log": False},  # the app logs each request itself
+    )
+    application: serve.Application = deployment.bind(arguments)
+    return application
+
+
+def _signed(app: ASGIApp, replica: str) -> ASGIApp:
+    """Names the replica in each response, since /metrics and /health speak for one alone."""
+
+    async def signed_app(scope: Scope, receive: Receive, send: Send) -> None:
+        async def sign(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers["X-Replica"] = replica
+                del headers[ID_HEADER]  # Ray's proxy adds it again
+            await send(message)
+
+        await app(scope, receive, sign)
+
+    return signed_app
+
+
+def _log_through_ray() -> None:
+    """Only its own logger reaches a replica's log file, at the config's level and encoding."""
+    for package in ("inkstream", "inkstream_server"):
+        logging.getLogger(package).parent = logging.getLogger("ray.serve")
