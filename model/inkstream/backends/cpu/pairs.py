@@ -12,6 +12,7 @@ from inkstream.backends.cpu.panels import LINE
 from inkstream.backends.cpu.vectors import INTEGERS, LANES, repeat, shuffle
 
 _SHORTS = ir.VectorType(ir.IntType(16), LINE)
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
 def _load(builder: Any, pointer: Any, kind: Any) -> Any:
@@ -43,16 +44,19 @@ def _multiply_pairs(context: Any, builder: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def dot_pairs(_: Any, pair: Any, line: Any) -> Any:
-    """Lane i is `pair[0] * line[2 * i] + pair[1] * line[2 * i + 1]`."""
+def add_pairs(_: Any, sums: Any, pair: Any, line: Any) -> Any:
+    """Lane i is `sums[i] + pair[0] * line[2 * i] + pair[1] * line[2 * i + 1]`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = builder.bitcast(
-            repeat(builder, _load(builder, values[0], cgutils.int32_t)), _SHORTS
-        )
-        return _multiply_pairs(context, builder, pairs, _load_line(builder, values[1], line.dtype))
+        pairs = repeat(builder, _load(builder, values[1], cgutils.int32_t))
+        weights = _load_line(builder, values[2], line.dtype)
+        products = _multiply_pairs(context, builder, builder.bitcast(pairs, _SHORTS), weights)
+        # Without the fence, LLVM regroups a tile's sums and runs out of registers.
+        bits = builder.bitcast(builder.add(values[0], products), _FLOATS)
+        fenced = call_llvm(builder, f"llvm.arithmetic.fence.v{LANES}f32", _FLOATS, bits)
+        return builder.bitcast(fenced, products.type)
 
-    return INTEGERS(pair, line), emit
+    return INTEGERS(INTEGERS, pair, line), emit
 
 
 @intrinsic

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from inkstream.backends.cpu.compiler import inlined, kernel
 from inkstream.backends.cpu.memory import Pointer, floats, int8s, int16s, prefetch, uint8s
-from inkstream.backends.cpu.pairs import dot_pairs, widen_line
+from inkstream.backends.cpu.pairs import add_pairs, widen_line
 from inkstream.backends.cpu.panels import (
     GROUP,
     LINE,
@@ -48,10 +48,10 @@ def add_to_tile(sums: Tile, x: Pointer, stride: int, lines: Pointer, plane: int)
     first, second, third, fourth = sums
     for index in range(PLANES):
         pair, line = x + 2 * index, lines + index * plane
-        first += dot_pairs(pair, line)
-        second += dot_pairs(pair + stride, line)
-        third += dot_pairs(pair + 2 * stride, line)
-        fourth += dot_pairs(pair + 3 * stride, line)
+        first = add_pairs(first, pair, line)
+        second = add_pairs(second, pair + stride, line)
+        third = add_pairs(third, pair + 2 * stride, line)
+        fourth = add_pairs(fourth, pair + 3 * stride, line)
     return first, second, third, fourth
 
 
@@ -59,7 +59,7 @@ def add_to_tile(sums: Tile, x: Pointer, stride: int, lines: Pointer, plane: int)
 def add_to_row(sums: Vector, x: Pointer, lines: Pointer, plane: int) -> Vector:
     """The same for one row."""
     for index in range(PLANES):
-        sums += dot_pairs(x + 2 * index, lines + index * plane)
+        sums = add_pairs(sums, x + 2 * index, lines + index * plane)
     return sums
 
 
