@@ -27,3 +27,13 @@ class QueueFullError(InkstreamError):
 
 class EngineError(InkstreamError):
     """The engine has stopped, or could not finish a request."""
+
+
+class LogitsError(EngineError):
+    """No token can be drawn."""
+
+    def __str__(self) -> str:
+        return (
+            "the model's logits are not finite numbers: "
+            "its weights are damaged, or it needs precision 32"
+        )

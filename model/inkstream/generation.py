@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from inkstream.cache import KvCache
-from inkstream.errors import EngineError, RequestError
+from inkstream.errors import LogitsError, RequestError
 from inkstream.gpt import GPT
 from inkstream.options import GenerateOptions
 from inkstream.sampling.draw import NO_TOKEN
@@ -85,6 +85,6 @@ def _check(ids: Tensor, options: GenerateOptions, context: int) -> None:
 def _next_token(logits: Tensor, rules: SamplingRules, generated: int) -> int:
     token = draw_token(logits, rules.draw(generated)).token
     if token == NO_TOKEN:
-        raise EngineError("the model's logits are not finite numbers")
+        raise LogitsError
     rules.accept(token)
     return token

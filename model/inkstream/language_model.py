@@ -1,8 +1,9 @@
 """`load`: a model with its tokenizer, generating text on the fast path."""
 
 import weakref
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self
@@ -11,12 +12,14 @@ from inkstream.backends.choice import Device, Precision, create_backend
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
+from inkstream.errors import DeviceError, RequestError
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
 
 DEFAULT_MODEL = "openai-community/gpt2"
 
 Prompt = str | list[int]
+_Submit = Callable[[OnToken | None], Future[Completion]]
 
 
 class LanguageModel:
@@ -37,7 +40,7 @@ class LanguageModel:
         **fields: Any,
     ) -> Completion:
         """Continue `prompt`. Keyword arguments are fields of `GenerateOptions`."""
-        future = self._submit(prompt, options, fields, on_token)
+        future = self._submitter(prompt, options, fields)(on_token)
         try:
             return future.result()
         finally:
@@ -47,19 +50,14 @@ class LanguageModel:
         self, prompt: Prompt, options: GenerateOptions | None = None, **fields: Any
     ) -> Generator[Token, None, None]:
         """Yield tokens as they come. Closing or dropping the generator ends the work."""
-        tokens: SimpleQueue[Token | None] = SimpleQueue()
-        future = self._submit(prompt, options, fields, tokens.put)
-        future.add_done_callback(lambda _: tokens.put(None))
-        try:
-            while token := tokens.get():
-                yield token
-            future.result()
-        finally:
-            future.cancel()
+        return self._tokens_of(self._submitter(prompt, options, fields))
 
     def encode(self, prompt: Prompt, options: GenerateOptions) -> list[int]:
         """A prompt's ids. An empty one becomes the beginning-of-text token, if there is one."""
         tokenizer = self.tokenizer
+        if not isinstance(prompt, str | list):
+            kind = type(prompt).__name__
+            raise RequestError(f"prompt must be text or a list of token ids, not {kind}", "prompt")
         if isinstance(prompt, str):
             if options.overflow == "error":
                 tokenizer.check_length(len(prompt), self.config.max_positions)
@@ -76,15 +74,23 @@ class LanguageModel:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _submit(
-        self,
-        prompt: Prompt,
-        options: GenerateOptions | None,
-        fields: dict[str, Any],
-        on_token: OnToken | None,
-    ) -> Future[Completion]:
+    def _submitter(
+        self, prompt: Prompt, options: GenerateOptions | None, fields: dict[str, Any]
+    ) -> _Submit:
         options = GenerateOptions(**{**dict(options or ()), **fields})
-        return self.engine.submit(self.encode(prompt, options), options, on_token, cache_scope="")
+        return partial(self.engine.submit, self.encode(prompt, options), options, cache_scope="")
+
+    def _tokens_of(self, submit: _Submit) -> Generator[Token, None, None]:
+        """A method, so that a stream keeps its model alive."""
+        tokens: SimpleQueue[Token | None] = SimpleQueue()
+        future = submit(tokens.put)
+        future.add_done_callback(lambda _: tokens.put(None))
+        try:
+            while token := tokens.get():
+                yield token
+            future.result()
+        finally:
+            future.cancel()
 
 
 def load(
@@ -98,6 +104,8 @@ def load(
     kv_cache_mb: int | None = None,
 ) -> LanguageModel:
     """Load a folder or a Hugging Face model. Settings left at None are chosen for the device."""
+    if max_queue is not None and max_queue < 0:
+        raise DeviceError(f"max_queue must be at least 0, got {max_queue}")
     checkpoint = read_checkpoint(name)
     backend = create_backend(
         checkpoint.config,

@@ -52,7 +52,7 @@ class GenerateOptions(BaseModel):
     """Drop tokens that are less likely than this share of the likeliest."""
     repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
     """Above 1, discourages every token that is in the prompt or the output."""
-    no_repeat_ngram_size: int = Field(default=0, ge=0, le=1_000_000)
+    no_repeat_ngram_size: int = Field(default=0, ge=0, le=64)
     """Never repeat a run of this many tokens, the prompt included. 0 is off."""
     presence_penalty: float = Field(default=0.0, ge=-2, le=2)
     """Taken from the logit of every token that has been generated."""

@@ -72,6 +72,11 @@ def test_it_ends_with_the_token_that_completes_it(model):
     assert (completion.text, completion.finish_reason) == ("abc", "stop")
 
 
+def test_completion_releases_what_could_have_begun_a_stop_string(model):
+    assert model.generate("x", regex="abc", stop="cd").text == "abc"
+    assert model.generate("x", json_schema={"const": {"a": 1}}, stop="}\n").text == '{"a": 1}'
+
+
 def test_an_open_ended_regex_ends_on_end_of_text_unless_that_is_ignored(model):
     eager = {"regex": "a+", "logit_bias": {model.tokenizer.end_tokens[0]: 100}, "max_new_tokens": 4}
     assert model.generate("x", **eager).text == "a"

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from inkstream.checkpoints.family import Family, refuse_settings
 from inkstream.checkpoints.files import (
+    CHAT_TEMPLATE,
     CONFIG,
+    GENERATION_CONFIG,
     TOKENIZER,
     TOKENIZER_CONFIG,
     Settings,
@@ -66,7 +68,7 @@ def _read_tokenizer(folder: Path, rows: int) -> Tokenizer:
         )
     with reading(folder / TOKENIZER):
         raw = tokenizers.Tokenizer.from_str(read_text(folder / TOKENIZER))
-    generation = read_settings(folder / "generation_config.json", optional=True)
+    generation = read_settings(folder / GENERATION_CONFIG, optional=True)
     settings = read_settings(folder / CONFIG)
     begin = _token_ids(settings, "bos_token_id") or _token_ids(generation, "bos_token_id")
     ends = _token_ids(generation, "eos_token_id") + _token_ids(settings, "eos_token_id")
@@ -94,7 +96,7 @@ def _named_tokens(extras: Settings) -> dict[str, str]:
 
 
 def _chat_template(folder: Path, extras: Settings) -> str | None:
-    if (path := folder / "chat_template.jinja").exists():
+    if (path := folder / CHAT_TEMPLATE).exists():
         return read_text(path)
     template: str | list[Settings] | None = extras.get("chat_template")
     if isinstance(template, list):  # several, by name

@@ -14,7 +14,9 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
 from inkstream.checkpoints.files import (
+    CHAT_TEMPLATE,
     CONFIG,
+    GENERATION_CONFIG,
     SHARD_INDEX,
     TOKENIZER,
     TOKENIZER_CONFIG,
@@ -26,9 +28,9 @@ SMALL_FILES = [
     CONFIG,
     TOKENIZER,
     SHARD_INDEX,
-    "generation_config.json",
+    GENERATION_CONFIG,
     TOKENIZER_CONFIG,
-    "chat_template.jinja",
+    CHAT_TEMPLATE,
 ]
 
 

@@ -1,6 +1,7 @@
 """The engine's thread-safe front: it admits requests, and runs the step loop on its own thread."""
 
 import logging
+import os
 import sys
 import threading
 import time
@@ -40,7 +41,10 @@ class Engine:
         self.backend = backend
         self.tokenizer = tokenizer
         self.context = backend.config.max_positions
+        self.longest_sequence = backend.pages * PAGE_SIZE + 1
+        """The most tokens that the KV pool can serve. The last is sampled but never computed."""
         self.max_queue = max_queue
+        self._process = os.getpid()
         self._loop = StepLoop(backend)
         self.meter = self._loop.meter
         self.failed = False
@@ -92,6 +96,8 @@ class Engine:
         """Raise what `submit` would, if the engine cannot take this many more requests now."""
         if self._stop_reason:
             raise EngineError(self._stop_reason)
+        if os.getpid() != self._process:
+            raise EngineError("an engine's threads do not survive a fork. Load the model after it")
         queued = len(self._unfinished) + requests - self.backend.capacity.max_batch
         if self.max_queue is not None and queued > self.max_queue:
             raise QueueFullError(f"the queue is full at {self.max_queue}. Try again shortly")
@@ -136,11 +142,11 @@ class Engine:
                 f"and the context holds {self.context}",
                 "prompt",
             )
-        # The last token is sampled but never computed.
-        positions = min(self.context, len(prompt) + max(0, options.max_new_tokens - 1))
-        if positions > (room := self.backend.pages * PAGE_SIZE):
+        length = min(self.context + 1, len(prompt) + max(1, options.max_new_tokens))
+        if length > self.longest_sequence:
+            room = self.longest_sequence - 1
             raise RequestError(
-                f"the prompt and max_new_tokens need {positions} tokens of KV cache, which holds "
+                f"the prompt and max_new_tokens need {length - 1} tokens of KV cache, which holds "
                 f"{room}. Ask for less, or raise --kv-cache-mb",
                 "prompt" if len(prompt) > room else "max_new_tokens",
             )

@@ -7,7 +7,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
 from inkstream.engine.sequence import Sequence
-from inkstream.errors import EngineError
+from inkstream.errors import LogitsError
 from inkstream.options import GenerateOptions
 from inkstream.results import Alternative, Completion, FinishReason, Token, Usage
 from inkstream.sampling.draw import NO_TOKEN, Draw, Drawn
@@ -70,10 +70,7 @@ class Request:
     def accept(self, place: int, drawn: Drawn) -> None:
         """Take the result of `draw(place)`."""
         if drawn.token == NO_TOKEN:
-            raise EngineError(
-                "the model's logits are not finite numbers: its weights are damaged, "
-                "or it needs precision 32"
-            )
+            raise LogitsError
         if place >= self._prompt_tokens:
             self._accept_sampled(place, drawn)
             return
@@ -98,16 +95,17 @@ class Request:
         self.rules.accept(drawn.token)
         at_end = drawn.token in tokenizer.end_tokens and not self._options.ignore_eos
         at_limit = place + 1 == self.sequence.limit
+        complete = self._grammar is not None and self._grammar.complete
         silent = at_end or drawn.token in tokenizer.special_tokens
         data = b"" if silent else tokenizer.token_bytes(drawn.token)
-        token = self._token(drawn, self._text.push(data, last=at_end or at_limit))
+        token = self._token(drawn, self._text.push(data, last=at_end or at_limit or complete))
         self._tokens.append(token)
         declined = self._on_token is not None and self._on_token(token) is False
         if self._text.stopped or declined:
             self.finish("stop")
         elif at_end:
             self.finish("eos")
-        elif self._grammar and self._grammar.complete:
+        elif complete:
             self.finish("stop")
         elif at_limit:
             self.finish("length")

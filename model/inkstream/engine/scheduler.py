@@ -114,6 +114,7 @@ class Scheduler:
     def _guess(self, sequence: Sequence, most: int) -> list[int]:
         """No more than fit its pages, and so few that it can neither end nor slide among them."""
         known = len(sequence.tokens)
+        # One more token is drawn after the guesses, and even that must not be the last.
         end = min(len(sequence.pages) * PAGE_SIZE, sequence.limit - 2, self._context - 1)
         if not sequence.guessable or sequence.target < known or end <= known:
             return []

@@ -105,7 +105,8 @@ class RunFolder:
     def bookmark(self) -> Bookmark:
         if not (self.path / STATE).exists():
             raise CheckpointError(
-                f"{self.path} has no run to resume: {STATE} is missing. Leave --resume out"
+                f"{self.path} has no run to resume: {STATE} is missing. "
+                "Leave --resume out, and add --overwrite if it holds a model to replace"
             )
         return Bookmark.read(self.path / STATE)
 

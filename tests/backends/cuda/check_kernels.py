@@ -14,7 +14,7 @@ from inkstream.backends.cuda.backend import KV_SHARE, CudaBackend
 from inkstream.backends.cuda.operations import SAMPLER_TILE, Operations, Rows
 from inkstream.backends.decoder import Attention, Linear
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step, pages_for, pending_token
-from inkstream.backends.packed_draws import pack_draws
+from inkstream.backends.packed_draws import pack_draws, unpack_results
 from inkstream.functional import activate, causal_attention, split_heads
 from inkstream.sampling.draw import ADJUSTMENT, NO_TOKEN, Draw
 from inkstream.sampling.noise import noise_key
@@ -143,7 +143,7 @@ def sample(row, draws):
     logits = torch.full((len(draws), -(-len(row) // tile) * tile), math.nan)
     logits[:, : len(row)] = torch.as_tensor(row)
     bench.run(bench.ops.draw, logits[:, : len(row)])
-    return messages.unpack_results(step, bench.ops.results[: len(draws)])
+    return unpack_results(step, bench.ops.results[: len(draws)].numpy())
 
 
 def assert_draws_match(row, draws):
@@ -220,6 +220,19 @@ def test_an_overflow_fails_its_own_row_and_its_pending_token_harms_nothing():
     (failed, fine), (following, _) = first(), second()
     assert failed.token == NO_TOKEN
     assert following.token == model(torch.tensor([[2, fine.token]]))[0, -1].argmax()
+
+
+def test_an_overflow_does_not_spoil_a_page_before_it():
+    model = random_gpt(replace(TINY, tied_head=False)).requires_grad_(False)
+    model.token_embedding.weight[:, 0] = model.position_embedding.weight[:, 0] = 0
+    model.token_embedding.weight[9, 0] = 100
+    model.blocks[0].attn.qkv.weight[2 * TINY.dimension, 0] = -20_000
+    backend, prefix = backend_for(model), list(range(20, 36))
+    backend.launch(Step([Span(prefix[:10], 0, [0, 1])], [], []))()
+    (failed,) = backend.launch(Step([Span([*prefix[10:], 9], 10, [0, 1])], [6], [GREEDY]))()
+    (sharer,) = backend.launch(Step([Span([2], 16, [0, 2])], [0], [GREEDY]))()
+    assert failed.token == NO_TOKEN
+    assert sharer.token == model(torch.tensor([[*prefix, 2]]))[0, -1].argmax()
 
 
 def test_the_pool_takes_its_share_of_free_memory():

@@ -17,7 +17,7 @@ SHARED_MEMORY_BYTES = 99 * 1024  # on sm_86 and sm_89, the least of any GPU from
 MATRIX_INSTRUCTION = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 KERNELS = {"embed", "normalize", "multiply", "store", "attend", "merge", "keep_drawn"}
 KERNELS |= {"survey", "pick"}
-TARGETS = {80: "qwen3-0.6b", 90: "gpt2-small"}
+TARGETS = {80: ["qwen3-0.6b", "exact-gelu"], 90: ["gpt2-small", "llama", "sinusoidal"]}
 
 
 def run_python(*arguments, interpret):
@@ -34,8 +34,8 @@ def jobs():
     checks = "pytest", "-q", "-p", "no:cacheprovider", "tests/backends/cuda/check_kernels.py"
     with ThreadPoolExecutor(2) as pool:
         started = {"interpreter": pool.submit(run_python, *checks, interpret=True)}
-        for capability, model in TARGETS.items():
-            command = "tests.backends.cuda.compile_kernels", str(capability), model
+        for capability, models in TARGETS.items():
+            command = "tests.backends.cuda.compile_kernels", str(capability), *models
             started[capability] = pool.submit(run_python, *command, interpret=False)
         yield started
 
@@ -67,8 +67,9 @@ def test_all_tiles_sum_with_one_instruction(compiled):
 
 
 def test_all_buckets_share_the_kernels_that_reduce(compiled):
-    versions = Counter(kernel["name"] for kernel in compiled)
-    assert {versions[name] for name in KERNELS - {"multiply", "keep_drawn"}} == {1}
+    versions = Counter((kernel["model"], kernel["name"]) for kernel in compiled)
+    reducing = KERNELS - {"multiply", "keep_drawn"}
+    assert {count for (_, name), count in versions.items() if name in reducing} == {1}
 
 
 def test_a_chained_kernel_touches_no_memory_before_its_turn(compiled, capability):

@@ -1,5 +1,6 @@
 """The CPU back end as the engine sees it: writes a step for the kernels, and reads their draws."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -8,12 +9,13 @@ from torch import Tensor
 
 from inkstream.backends.cpu import attention, sampler
 from inkstream.backends.cpu.arena import Arena
+from inkstream.backends.cpu.compiler import is_compiled
 from inkstream.backends.cpu.leaves import leaf_bytes
 from inkstream.backends.cpu.packing import stored_columns
 from inkstream.backends.cpu.products import TILE
 from inkstream.backends.cpu.recorder import Recorder
-from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Activation
-from inkstream.backends.cpu.tasks import COUNTER_BYTES
+from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, ActivationCode
+from inkstream.backends.cpu.tasks import COUNTER_BYTES, work
 from inkstream.backends.cpu.team import Team
 from inkstream.backends.cpu.vectors import LANES
 from inkstream.backends.decoder import Decoder
@@ -21,6 +23,8 @@ from inkstream.backends.interface import Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
 from inkstream.config import GptConfig
 from inkstream.sampling.draw import Drawn
+
+logger = logging.getLogger(__name__)
 
 
 class CpuBackend:
@@ -37,6 +41,8 @@ class CpuBackend:
         page_bytes = config.layers * config.key_heads * leaf_bytes(config.head_size)
         self.pages = capacity.pages(config, page_bytes)
 
+        if not is_compiled(work):
+            logger.info("Compiling the CPU kernels. Later starts will skip this")
         rows = capacity.max_rows
         self._arena = arena = Arena()
         recorder = Recorder(config, precision, rows, arena)
@@ -117,7 +123,7 @@ class CpuBackend:
         self._state["rows"], self._state["block_count"] = len(tokens), len(blocks)
 
 
-def _activation(config: GptConfig) -> Activation:
+def _activation(config: GptConfig) -> ActivationCode:
     if config.activation == "gelu":
-        return Activation.TANH_GELU if config.tanh_gelu else Activation.EXACT_GELU
-    return Activation[config.activation.upper()]
+        return ActivationCode.TANH_GELU if config.tanh_gelu else ActivationCode.EXACT_GELU
+    return ActivationCode[config.activation.upper()]

@@ -10,6 +10,8 @@ import numba
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import register_jitable
 
+from inkstream.errors import DeviceError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: it would let LLVM reorder sums. No reference counts: kernels never allocate.
@@ -20,6 +22,7 @@ def _cache_folder() -> Path:
     """Named after every source that kernels draw on, since numba watches only one file."""
     package = Path(__file__).parents[2]
     shared = (
+        "options.py",
         "backends/interface.py",
         "backends/packed_draws.py",
         "sampling/draw.py",
@@ -55,8 +58,18 @@ def entry_point(function: Function) -> Function:
     users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(CACHE_FOLDER)
     try:
         return cast(Function, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
+    except RuntimeError as error:
+        raise DeviceError(
+            f"cannot keep compiled kernels in {CACHE_FOLDER}. "
+            "Set XDG_CACHE_HOME to a writable folder"
+        ) from error
     finally:
         numba.config.CACHE_DIR = users_folder
+
+
+def is_compiled(entry: Any) -> bool:
+    """Whether an entry point has been compiled, in this run or an earlier one."""
+    return any(Path(entry.stats.cache_path).glob(f"*.{entry.__name__}-*.nbi"))
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -26,7 +26,7 @@ class Kind(IntEnum):
     DRAW = 7
 
 
-class Activation(IntEnum):
+class ActivationCode(IntEnum):
     TANH_GELU = 0
     EXACT_GELU = 1
     RELU = 2

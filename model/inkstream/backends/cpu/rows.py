@@ -14,7 +14,7 @@ from inkstream.backends.cpu.panels import (
     plane_size,
 )
 from inkstream.backends.cpu.quantize import LARGEST_NORM, quantize
-from inkstream.backends.cpu.records import Activation, Record
+from inkstream.backends.cpu.records import ActivationCode, Record
 from inkstream.backends.cpu.vectors import (
     LANES,
     Vector,
@@ -92,11 +92,11 @@ def quantize_row(op: Record, state: Record, row: int, scratch: int) -> None:
 
 @inlined
 def _activation(kind: int, x: Vector) -> Vector:
-    if kind == Activation.TANH_GELU:
+    if kind == ActivationCode.TANH_GELU:
         return tanh_gelu(x)
-    if kind == Activation.EXACT_GELU:
+    if kind == ActivationCode.EXACT_GELU:
         return exact_gelu(x)
-    return silu(x) if kind == Activation.SILU else maximum(splat(0.0), x)
+    return silu(x) if kind == ActivationCode.SILU else maximum(splat(0.0), x)
 
 
 @kernel

@@ -16,6 +16,7 @@ from inkstream.backends.cpu.memory import (
     atomic_add,
     atomic_read,
     atomic_swap,
+    int8s,
     int64s,
 )
 from inkstream.backends.cpu.products import multiply
@@ -27,6 +28,9 @@ from inkstream.backends.cpu.vectors import LANES, padded
 # Indices into `state.counters`, a cache line apart.
 UNCLAIMED, DONE, SLEEPERS = (index * CACHE_LINE // 8 for index in range(3))
 COUNTER_BYTES = 3 * CACHE_LINE
+
+WAKE_UP, DISMISSED = range(2)
+"""What a sleeping thread may read from its pipe."""
 
 TASKS_PER_THREAD = 3
 SPINS_BEFORE_YIELDING = 2000
@@ -119,13 +123,13 @@ def _wait_until_done(counters: Pointer, tasks: int) -> None:
 
 @kernel
 def _await_step(counters: Pointer, alarm: int, scratch: int) -> bool:
-    """Linger in case a step follows at once, then sleep on a pipe. False once it is closed."""
+    """Linger in case a step follows at once, then sleep on a pipe. False if dismissed."""
     for _ in range(YIELDS_BEFORE_SLEEPING):
         if atomic_read(counters + UNCLAIMED) > 0:
             return True
         _yield_core()
     atomic_add(counters + SLEEPERS, 1)
-    return bool(_read(alarm, scratch, 1) != 0)
+    return bool(_read(alarm, scratch, 1) != 1 or int8s(scratch)[0] != DISMISSED)
 
 
 @entry_point
@@ -139,7 +143,7 @@ def work(
 ) -> None:
     """Thread 0 runs one step, and wakes the others through its end of the pipe `alarm`.
 
-    They help with every step, and return only when that end is closed.
+    They help with every step, and return only when they are dismissed.
     """
     state = states[0]
     counters, scratch = int64s(state.counters), state.scratch + thread * state.scratch_bytes
@@ -149,8 +153,9 @@ def work(
         atomic_swap(counters + DONE, 0)
         atomic_swap(counters + UNCLAIMED, total)
         sleepers = atomic_swap(counters + SLEEPERS, 0)
-        if sleepers:
-            _write(alarm, scratch, sleepers)
+        for _ in range(sleepers):
+            int8s(scratch)[0] = WAKE_UP
+            _write(alarm, scratch, 1)
     index, last = 0, program[len(program) - 1]
     while True:
         unclaimed = atomic_add(counters + UNCLAIMED, -1)

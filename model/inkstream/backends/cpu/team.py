@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from inkstream.backends.cpu.records import Records
-from inkstream.backends.cpu.tasks import work
+from inkstream.backends.cpu.tasks import DISMISSED, work
 
 
 class Team:
@@ -27,7 +27,9 @@ class Team:
         self._work(0, self._ring)
 
     def close(self) -> None:
-        os.close(self._ring)
+        # Closing the pipe would not do: a forked child keeps it open.
+        os.write(self._ring, bytes([DISMISSED] * len(self._helpers)))
         for helper in self._helpers:
             helper.join()
+        os.close(self._ring)
         os.close(self._listen)

@@ -1,5 +1,6 @@
 """The CUDA back end as the engine sees it. A step is one copy in, one graph, and one copy out."""
 
+import gc
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -41,6 +42,7 @@ class CudaBackend:
             self._run(buckets[-1])  # makes every buffer, and the pool is sized from what is left
             self.pages = capacity.pages(config, ops.pool.nbytes, int(KV_SHARE * gpu.free_bytes()))
             ops.allocate_pool(self.pages)
+            gc.collect()  # an old graph that is collected during a capture would spoil it
             self._graphs = {bucket: gpu.record(partial(self._run, bucket)) for bucket in buckets}
         gpu.finish()
 

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from inkstream.backends.interface import Span
+from inkstream.backends.interface import PAGE_SIZE, Span
 from inkstream.backends.packed_draws import DRAW_FIELDS
 
 Part = TypeVar("Part")
@@ -77,7 +77,12 @@ def pack_inputs(
         tokens += own_tokens
         positions += range(start, start + length)
         page_tables += [len(pages)] * length
-        block_starts += range(row, row + length, block_rows)
+        # No block crosses a page's end: a later row's NaN would spoil a page that others share.
+        block_starts += [
+            row + offset
+            for offset in range(length)
+            if offset == 0 or (start + offset) % PAGE_SIZE % block_rows == 0
+        ]
         pages += own_pages
 
     bucket = bucket_of(len(tokens), max(positions) + 1)
