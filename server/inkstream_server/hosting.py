@@ -1,34 +1,25 @@
-"""Puts the app on a socket, with uvicorn. Nothing else knows of uvicorn or of signals."""
+"""Puts the app on a socket, with uvicorn. Nothing else in the server handles signals."""
 
 import asyncio
 import logging
 import os
 import signal
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
-from uvicorn.protocols.http.httptools_impl import (
-    STATUS_LINE,
-    HttpToolsProtocol,
-    RequestResponseCycle,
-)
 
 from inkstream.errors import InkstreamError
-from inkstream_server.errors import HttpError
+from inkstream_server.connection import Connection
 from inkstream_server.service import Service
-from inkstream_server.settings import CLIENT_TIMEOUT_SECONDS, MAX_HEAD_BYTES
 
 logger = logging.getLogger(__name__)
 
 LAST_WORDS_SECONDS = 2.0
 """For clients to read their errors, before the server goes."""
-MAX_PIPELINED = 16
-"""With more requests than this unanswered, a connection is not read any further."""
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -77,7 +68,7 @@ def create_server(app: FastAPI) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         loop="uvloop",
-        http=_Connection,
+        http=Connection,
         ws="none",
         log_level="warning",
         log_config=None,
@@ -128,71 +119,3 @@ class _Server(uvicorn.Server):
         await asyncio.sleep(LAST_WORDS_SECONDS)
         for connection in list(self.server_state.connections):
             connection.transport.abort()
-
-
-class _Connection(HttpToolsProtocol):
-    """Adds the limits that uvicorn lacks: on the size and time of headers, and on not reading."""
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._room = MAX_HEAD_BYTES  # for whatever is not body, be it headers or trailers
-        self._unanswered: list[RequestResponseCycle] = []
-        self._await_head()
-        if sys.platform == "linux":
-            # Only the kernel can tell whether a client reads, as its buffers hold megabytes.
-            transport.get_extra_info("socket").setsockopt(
-                socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * CLIENT_TIMEOUT_SECONDS)
-            )
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._head_timer.cancel()
-        for cycle in self._unanswered:  # of pipelined requests, uvicorn tells only the newest
-            cycle.disconnected = True
-            cycle.message_event.set()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        while data and not self.transport.is_closing():
-            piece, data = data[: self._room], data[self._room :]
-            self._room -= len(piece)
-            super().data_received(piece)
-            if not self._room:
-                self._refuse(431, f"the headers exceed the limit of {MAX_HEAD_BYTES} bytes")
-
-    def on_headers_complete(self) -> None:
-        super().on_headers_complete()
-        self._head_timer.cancel()
-        self._room = MAX_HEAD_BYTES
-        self._unanswered.append(self.cycle)
-        if 1 < len(self._unanswered) <= MAX_PIPELINED:
-            self.flow.resume_reading()  # or a disconnect would go unnoticed
-
-    def on_body(self, body: bytes) -> None:
-        super().on_body(body)
-        self._room = MAX_HEAD_BYTES
-
-    def on_response_complete(self) -> None:
-        del self._unanswered[0]
-        if not self._unanswered:
-            self._await_head()
-        super().on_response_complete()
-
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(400, "the request is not valid HTTP")
-
-    def shutdown(self) -> None:
-        super().shutdown()
-        if self._unanswered and self._unanswered[0].more_body:
-            self.transport.close()  # the rest of its body would only earn it a refusal
-
-    def _await_head(self) -> None:
-        self._head_timer = self.loop.call_later(CLIENT_TIMEOUT_SECONDS, self.transport.close)
-
-    def _refuse(self, status: int, message: str) -> None:
-        """Answer what never became a request, unless that would cut into another answer."""
-        answering = self._unanswered and self._unanswered[0].response_started
-        if not (answering or self.transport.is_closing()):
-            response = HttpError(status, message, headers={"Connection": "close"}).response()
-            headers = [b"%s: %s\r\n" % header for header in response.raw_headers]
-            self.transport.write(b"".join([STATUS_LINE[status], *headers, b"\r\n", response.body]))
-        self.transport.close()

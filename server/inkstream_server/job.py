@@ -72,6 +72,10 @@ class Job:
             future.cancel()
         self._on_end(self)
 
+    def raise_if_cancelled(self) -> None:
+        if self._cause:
+            raise self._cause
+
     def summary(self) -> dict[str, object]:
         """For the log. Only a sequence that has finished reports its new tokens."""
         endings = {future: ending_of(future) for future in list(self._futures) if future.done()}

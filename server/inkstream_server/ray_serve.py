@@ -5,7 +5,6 @@ derived from the engine's batch instead.
 """
 
 import logging
-import os
 from typing import Self
 
 import ray
@@ -18,9 +17,8 @@ from inkstream.backends.choice import MAX_BATCH, Precision
 from inkstream.errors import EngineError, InkstreamError
 from inkstream.language_model import DEFAULT_MODEL, load
 from inkstream_server.app import create_app
-from inkstream_server.cli.serve import _origin
 from inkstream_server.request_log import ID_HEADER
-from inkstream_server.settings import PrefixCache, Settings
+from inkstream_server.settings import PrefixCache, Settings, parse_keys, parse_origin
 
 UNKNOWN_HOST = "0.0.0.0"
 """A replica cannot see where Ray's proxy listens, so it assumes that strangers can reach it."""
@@ -59,13 +57,13 @@ class Arguments(BaseModel):
 
     def settings(self) -> Settings:
         """With the keys of this process. A node that was given none must not serve without."""
-        keys = tuple(os.environ.get("INKSTREAM_API_KEY", "").split())
+        keys = parse_keys()
         if self.require_key and not keys:
             raise InkstreamError(
                 "INKSTREAM_API_KEY is not set on this Ray node. Set it before Ray starts there, "
                 "or put 'require_key: false' in args"
             )
-        origins = tuple(map(_origin, self.cors_origins))
+        origins = tuple(map(parse_origin, self.cors_origins))
         return Settings(UNKNOWN_HOST, keys, origins, self.prefix_cache)
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import product
@@ -18,7 +18,12 @@ from inkstream.text.chat import ChatTemplate
 from inkstream_server.errors import HttpError
 from inkstream_server.job import EncodedPrompt, Job
 from inkstream_server.metrics import Metrics
-from inkstream_server.settings import MAX_RECOMPUTED_TOKENS, MAX_SEQUENCES, Settings
+from inkstream_server.settings import (
+    MAX_RECOMPUTED_TOKENS,
+    MAX_SEQUENCES,
+    MAX_SLIDING_PROMPT_TOKENS,
+    Settings,
+)
 from inkstream_server.waker import Waker
 
 Result = TypeVar("Result")
@@ -39,6 +44,7 @@ class Service:
         self.metrics = Metrics(model.engine)
         self._worker = ThreadPoolExecutor(1)  # one at a time, as tokenizing takes much memory
         self._compilers = ThreadPoolExecutor(2)  # of grammars, which no long prompt may hold up
+        self._preparing = 0
         self._waker = Waker()
         self._draining = False
         self._jobs: set[Job] = set()
@@ -50,11 +56,13 @@ class Service:
         """Made on first use, so that a model without a sound one still serves plain prompts."""
         return ChatTemplate(self.model.tokenizer)
 
-    async def run(self, size: int, work: Callable[[], Result]) -> Result:
+    async def prepare(self, request: Request, size: int, work: Callable[[], Result]) -> Result:
         """Do work that grows with an input's `size`, off the event loop if that is large."""
-        if size <= LONGEST_INLINE_INPUT:
-            return work()
-        return await asyncio.get_running_loop().run_in_executor(self._worker, work)
+        job = Job(request.receive, self._waker, self._forget)
+        try:
+            return await self._run(job, self._worker_for(size), work)
+        finally:
+            job.cancel()
 
     async def start(
         self,
@@ -100,11 +108,11 @@ class Service:
                 job.add(future, EncodedPrompt(ids, scores))
 
         try:
-            encoded = await self.run(sum(map(len, prompts)) + count * ITEM_SIZE, encode)
-            if options.constrained:
-                await asyncio.get_running_loop().run_in_executor(self._compilers, submit)
-            else:
-                await self.run(sum(map(len, encoded)) * choices + count * ITEM_SIZE, submit)
+            overhead = count * ITEM_SIZE
+            worker = self._worker_for(sum(map(len, prompts)) + overhead)
+            encoded = await self._run(job, worker, encode)
+            worker = self._worker_for(sum(map(len, encoded)) * choices + overhead)
+            await self._run(job, self._compilers if options.constrained else worker, submit)
         except BaseException:
             job.cancel()
             raise
@@ -130,6 +138,25 @@ class Service:
         self._watchdog.cancel()
         self._worker.shutdown(cancel_futures=True)
         self._compilers.shutdown(cancel_futures=True)
+
+    def _worker_for(self, size: int) -> Executor | None:
+        return self._worker if size > LONGEST_INLINE_INPUT else None
+
+    async def _run(self, job: Job, worker: Executor | None, work: Callable[[], Result]) -> Result:
+        """What waits for a worker takes a place in the queue, and is skipped if its client goes."""
+        if worker is None:
+            return work()
+
+        def work_if_wanted() -> Result:
+            job.raise_if_cancelled()
+            return work()
+
+        self.model.engine.check_room(self._preparing + 1)
+        self._preparing += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(worker, work_if_wanted)
+        finally:
+            self._preparing -= 1
 
     def _forget(self, job: Job) -> None:
         self._jobs.discard(job)
@@ -160,6 +187,12 @@ class Service:
 
 def _check_work(prompt_lengths: list[int], options: GenerateOptions, context: int) -> None:
     options.check_fit(max(prompt_lengths), context)
+    if max(prompt_lengths) > (limit := max(context, MAX_SLIDING_PROMPT_TOKENS)):
+        raise RequestError(
+            f"prompt is too long: {max(prompt_lengths)} tokens, and the limit with a sliding "
+            f"window is {limit}. Send only its end",
+            "prompt",
+        )
     recomputed = 0
     for length in prompt_lengths:
         growing = range(length, min(context + 1, length + options.max_new_tokens))

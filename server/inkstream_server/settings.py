@@ -1,8 +1,12 @@
 """What an operator decides about the HTTP side, and the limits that are fixed."""
 
+import os
+import re
 from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import Literal
+
+from inkstream.errors import InkstreamError
 
 MAX_HEAD_BYTES = 64 * 2**10
 """Of the request line and the headers."""
@@ -19,6 +23,9 @@ MAX_SEQUENCES = 256
 """In one request."""
 MAX_RECOMPUTED_TOKENS = 524_288
 """For a request that slides its window or turns the cache off."""
+MAX_SLIDING_PROMPT_TOKENS = 65_536
+"""Of a prompt that is longer than the context. Penalties and bans read all of it."""
+SHORTEST_LISTED_KEY = 16
 CLIENT_TIMEOUT_SECONDS = 30.0
 """To send the headers, to send the body, and to go without reading an answer."""
 KEEP_ALIVE_SECONDS = 10.0
@@ -48,3 +55,31 @@ def _is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def parse_keys(flags: list[str] | None = None) -> tuple[str, ...]:
+    """The keys of `--api-key`, or else those in the environment."""
+    if flags:
+        if not all(key.strip() == key != "" for key in flags):
+            raise InkstreamError("--api-key is empty or has spaces around it. Give a real key")
+        return tuple(flags)
+    if (variable := os.environ.get("INKSTREAM_API_KEY")) is None:
+        return ()
+    if not (keys := variable.split()):  # usually a secret that failed to arrive
+        raise InkstreamError("INKSTREAM_API_KEY is empty. Give a real key, or unset it")
+    if len(keys) > 1 and min(map(len, keys)) < SHORTEST_LISTED_KEY:  # the words of a passphrase
+        raise InkstreamError(
+            "spaces in INKSTREAM_API_KEY separate keys. Give one key without spaces, "
+            f"or several of at least {SHORTEST_LISTED_KEY} characters"
+        )
+    return tuple(keys)
+
+
+def parse_origin(given: str) -> str:
+    """As a browser spells it. Anything else would be accepted and then never match."""
+    origin = given.lower().rstrip("/")
+    if not re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[^/?#*\s]+", origin):
+        raise InkstreamError(
+            f"--cors-origin {given!r} is not an origin. Write it as https://example.com, or as *"
+        )
+    return origin

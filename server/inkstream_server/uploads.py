@@ -78,6 +78,8 @@ def _check_size(size: int) -> None:
 
 def _check_shape(body: bytes) -> None:
     """By its punctuation alone, since parsing millions of lists would pause every stream."""
+    if b"\0" in body:  # as in UTF-16, which Python's parser would take, with other punctuation
+        raise RequestError("the body is not valid JSON: it must be in UTF-8")
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(_BRACES_AS_BRACKETS, _NOT_PUNCTUATION), np.uint8)
     outside = marks[~np.logical_xor.accumulate(marks == ord('"'))].tobytes()

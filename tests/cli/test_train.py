@@ -5,12 +5,12 @@ import sys
 
 import pytest
 import torch
-from tests.training.support import TEXT, TINY, contents, train, write_text
 
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.training.folder import RunFolder
 from inkstream.training.trainer import Trainer
 from inkstream_server.cli import main
+from tests.training.support import TEXT, TINY, contents, train, write_text
 
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in TINY.items()]
 

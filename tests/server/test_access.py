@@ -1,6 +1,7 @@
 """API keys, the origin check, and who shares a prefix cache with whom."""
 
 import pytest
+
 from tests.support.http import error_of, talking_to
 from tests.support.models import tiny_model
 

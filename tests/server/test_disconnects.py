@@ -112,5 +112,5 @@ def test_a_client_that_reads_nothing_does_not_hold_the_engine_up():
         talking_to(model) as client,
         raw_post(client, json.dumps(body | {"ignore_eos": True}).encode()),
     ):
-        wait_until(lambda: model.engine.stats().steps == 500)
+        wait_until(lambda: model.engine.meter.generated_tokens == 500)
         assert client.post("/generate", json={"prompt": "b"}).status_code == 200

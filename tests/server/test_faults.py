@@ -138,7 +138,7 @@ def test_the_deadline_or_a_second_signal_ends_the_rest_with_an_error(seconds, si
 
 
 def test_a_client_that_does_not_read_cannot_delay_the_exit(hasty, monkeypatch, caplog):
-    monkeypatch.setattr(hosting, "CLIENT_TIMEOUT_SECONDS", 10 * PATIENCE_SECONDS)
+    monkeypatch.setattr("inkstream_server.connection.CLIENT_TIMEOUT_SECONDS", 10 * PATIENCE_SECONDS)
     monkeypatch.setattr(Events, "update", lambda *_: " " * 2**20)
     with crowded(drain_seconds=0.2) as busy:
         busy.gate.open()

@@ -4,12 +4,12 @@ import json
 import re
 
 import pytest
-from tests.support.backends import model_on, scripted_backend
-from tests.support.http import error_of, events_of, raw_post, talking_to
-from tests.support.models import byte_tokenizer, tiny_model
 
 from inkstream.sampling.draw import NO_TOKEN
 from inkstream_server.settings import MAX_BODY_BYTES
+from tests.support.backends import model_on, scripted_backend
+from tests.support.http import error_of, events_of, raw_post, talking_to
+from tests.support.models import byte_tokenizer, tiny_model
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inkstream_server import hosting, streaming, uploads
+from inkstream_server import streaming, uploads
 from inkstream_server.settings import (
     MAX_HEAD_BYTES,
     MAX_JSON_DEPTH,
@@ -49,8 +49,8 @@ def _leaves_nothing_behind(model, caplog):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    for module in (hosting, uploads):
-        monkeypatch.setattr(module, "CLIENT_TIMEOUT_SECONDS", 0.3)
+    for module in ("connection", "uploads"):
+        monkeypatch.setattr(f"inkstream_server.{module}.CLIENT_TIMEOUT_SECONDS", 0.3)
 
 
 def unfinished(model):

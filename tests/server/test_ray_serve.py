@@ -77,7 +77,7 @@ def offline_environment(home):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",  # or it reports that statistics are off
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: no search for an outer address
-        "INKSTREAM_API_KEY": "first second",
+        "INKSTREAM_API_KEY": "the-first-long-key the-second-long-key",
     }
 
 
@@ -125,7 +125,7 @@ def serve_run(model_folder, seeded_answer):
 
 @pytest.fixture(scope="module")
 def client(serve_run):
-    key = {"Authorization": "Bearer first"}
+    key = {"Authorization": "Bearer the-first-long-key"}
     with httpx.Client(
         base_url=serve_run.url, headers=key, timeout=PATIENCE_SECONDS, trust_env=False
     ) as client:
@@ -216,7 +216,7 @@ def test_both_batches_fill_and_the_next_request_gets_429(client):
 @pytest.mark.parametrize(
     ("headers", "status"),
     [
-        ({"Authorization": "Bearer second"}, 200),
+        ({"Authorization": "Bearer the-second-long-key"}, 200),
         ({"Authorization": "Bearer third"}, 401),
         ({"Authorization": ""}, 401),
         ({"Origin": "https://friend.example"}, 200),
@@ -286,11 +286,15 @@ def test_a_replica_is_as_healthy_as_its_engine():
         asyncio.run(replica.check_health())
 
 
-@pytest.mark.parametrize("keys", [None, "", " "])
-def test_a_node_without_keys_serves_only_if_told_to_and_then_shares_no_prefixes(monkeypatch, keys):
+@pytest.mark.parametrize("keys", ["", " "])
+def test_a_node_with_a_blank_key_never_serves(monkeypatch, keys):
+    monkeypatch.setenv("INKSTREAM_API_KEY", keys)
+    with pytest.raises(InkstreamError, match="INKSTREAM_API_KEY"):
+        Arguments(require_key=False).settings()
+
+
+def test_a_node_without_keys_serves_only_if_told_to_and_then_shares_no_prefixes(monkeypatch):
     monkeypatch.delenv("INKSTREAM_API_KEY", raising=False)
-    if keys is not None:
-        monkeypatch.setenv("INKSTREAM_API_KEY", keys)
     with pytest.raises(InkstreamError, match="INKSTREAM_API_KEY"):
         Arguments().settings()
     assert not Arguments(require_key=False).settings().shares_prefixes

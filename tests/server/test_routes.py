@@ -4,11 +4,11 @@ import json
 from importlib.metadata import version
 
 import pytest
-from tests.support.http import error_of, talking_to
-from tests.support.models import END_OF_TEXT, tiny_model
 from tokenizers.processors import TemplateProcessing
 
 from inkstream import GenerateOptions
+from tests.support.http import error_of, talking_to
+from tests.support.models import END_OF_TEXT, tiny_model
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 import pytest
 import torch
+
 from tests.training.support import write_text
 
 

@@ -3,11 +3,11 @@ import tracemalloc
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.training.support import TEXT, write_text
 
 from inkstream import InkstreamError
 from inkstream.text.characters import character_tokenizer
 from inkstream.training.corpus import PIECE_CHARACTERS, read_corpus
+from tests.training.support import TEXT, write_text
 
 CHARACTERS = st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")
 

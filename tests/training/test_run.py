@@ -6,13 +6,13 @@ from pathlib import Path
 import httpx
 import pytest
 import torch
-from tests.support.serving import serving
-from tests.training.support import TEXT, TINY, contents, train, write_text
 
 from inkstream import InkstreamError, load
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.training.folder import STATE, RunFolder
 from inkstream.training.run import open_run
+from tests.support.serving import serving
+from tests.training.support import TEXT, TINY, contents, train, write_text
 
 
 class KilledError(BaseException):

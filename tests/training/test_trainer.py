@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 from pydantic import ValidationError
-from tests.training.support import TINY
 
 from inkstream.training.corpus import Corpus
 from inkstream.training.settings import TrainingSettings
 from inkstream.training.trainer import Trainer
+from tests.training.support import TINY
 
 ALPHABET = "".join(map(chr, range(32, 32 + 65)))
 NOISE = Corpus(ALPHABET, np.random.default_rng(0).integers(65, size=5000, dtype=np.uint8))

@@ -3,8 +3,6 @@
 import gc
 import logging
 import math
-import os
-import re
 from typing import Annotated
 
 import typer
@@ -15,7 +13,7 @@ from inkstream_server.app import create_app
 from inkstream_server.cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFlag, setting
 from inkstream_server.hosting import bind, create_server, exiting_on_sigterm, listen, url_of
 from inkstream_server.log_writer import logging_in_background
-from inkstream_server.settings import PrefixCache, Settings
+from inkstream_server.settings import PrefixCache, Settings, parse_keys, parse_origin
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +37,11 @@ def serve(
         int | None, setting("kv-cache-mb", "The most memory for keys and values.", min=1)
     ] = None,
     api_keys: Annotated[
-        list[str] | None, setting("api-key", "Require this bearer token. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            "--api-key",
+            help="Require this bearer token. May be repeated. Or set INKSTREAM_API_KEY.",
+        ),
     ] = None,
     cors_origins: Annotated[
         list[str] | None, setting("cors-origin", "Allow web pages from here. May be repeated.")
@@ -54,8 +56,8 @@ def serve(
     """Serve a model over HTTP."""
     if not math.isfinite(drain_seconds):
         raise InkstreamError("--drain-seconds is not a finite number. Give one, such as 30")
-    origins = tuple(map(_origin, cors_origins or ()))
-    settings = Settings(host, _keys(api_keys or []), origins, prefix_cache, drain_seconds)
+    origins = tuple(map(parse_origin, cors_origins or ()))
+    settings = Settings(host, parse_keys(api_keys), origins, prefix_cache, drain_seconds)
     with (
         exiting_on_sigterm(),
         bind(host, port) as listener,
@@ -81,22 +83,3 @@ def serve(
             server.run([listener])
         if loaded.engine.failed:
             raise InkstreamError("the engine has failed, as the log above shows. Start it again")
-
-
-def _keys(keys: list[str]) -> tuple[str, ...]:
-    # A blank variable is usually a secret that failed to arrive. Typer takes it for no key at all.
-    if not keys and "INKSTREAM_API_KEY" in os.environ:
-        raise InkstreamError("INKSTREAM_API_KEY is empty. Give a real key, or unset it")
-    if not all(key.strip() == key != "" for key in keys):
-        raise InkstreamError("--api-key is empty or has spaces around it. Give a real key")
-    return tuple(keys)
-
-
-def _origin(given: str) -> str:
-    """As a browser spells it. Anything else would be accepted and then never match."""
-    origin = given.lower().rstrip("/")
-    if not re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[^/?#*\s]+", origin):
-        raise InkstreamError(
-            f"--cors-origin {given!r} is not an origin. Write it as https://example.com, or as *"
-        )
-    return origin

@@ -156,7 +156,8 @@ def _explaining_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if "allocate" not in str(error):  # on the CPU, torch has no error type for it
+        # On the CPU, torch has no error type for it.
+        if isinstance(error, RuntimeError) and "allocate" not in str(error):
             raise
         raise DeviceError(
             "training does not fit in memory. Lower --batch-size, --context or --dimension"

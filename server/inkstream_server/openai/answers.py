@@ -1,5 +1,6 @@
 """What the answers of completions and chat share: choices in an envelope, whole or in chunks."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
@@ -12,7 +13,7 @@ from inkstream.results import Completion, Token
 from inkstream_server.errors import as_http_error
 from inkstream_server.job import Job
 from inkstream_server.openai.requests import GenerationBody
-from inkstream_server.service import Service
+from inkstream_server.service import LONGEST_INLINE_INPUT, Service
 from inkstream_server.streaming import EventStream
 from inkstream_server.wire import JsonResponse, event, to_json
 
@@ -63,7 +64,8 @@ async def answer(
         return Response(content, media_type=JsonResponse.media_type)
 
     size = sum(each.usage.prompt_tokens + len(each.tokens) for each in completions)
-    return await service.run(size * (1 + (logprobs or 0)), write)
+    is_small = size * (1 + (logprobs or 0)) <= LONGEST_INLINE_INPUT
+    return write() if is_small else await asyncio.to_thread(write)
 
 
 class _Chunks:

@@ -6,7 +6,6 @@ from typing import Annotated, ClassVar, Literal, Self
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Discriminator, Field, Tag, model_validator
 
-from inkstream.backends.interface import PAGE_SIZE
 from inkstream.errors import RequestError
 from inkstream.options import MAX_LOGPROBS
 from inkstream.results import Alternative, Token
@@ -91,11 +90,9 @@ async def chat(body: ChatBody, request: Request, service: CurrentService) -> Res
     """Answer a conversation through the model's own chat template."""
     with body.errors_as_spelt():
         options = body.options(logprobs=body.top_logprobs if body.logprobs else None)
-        ids = await _encode(body, service)
+        ids = await _encode(body, request, service)
         if not body.limits:
-            # The last token is sampled but never computed, so it needs no place in the cache.
-            engine = service.model.engine
-            end = min(engine.context, engine.backend.pages * PAGE_SIZE + 1)
+            end = min(service.model.engine.context, service.model.engine.longest_sequence)
             options = options.model_copy(update={"max_new_tokens": max(1, end - len(ids))})
         # Under a regex, a leading space is one that the client asked for.
         trim = service.chat_template.adds_space and body.regex is None
@@ -104,7 +101,7 @@ async def chat(body: ChatBody, request: Request, service: CurrentService) -> Res
         return await answer(service, body, job, choices, options.logprobs)
 
 
-async def _encode(body: ChatBody, service: Service) -> list[int]:
+async def _encode(body: ChatBody, request: Request, service: Service) -> list[int]:
     model, switches = service.model, body.chat_template_kwargs
     messages = [message.for_template() for message in body.messages]
     characters = sum(len(text) for message in messages for text in message.values())
@@ -119,7 +116,7 @@ async def _encode(body: ChatBody, service: Service) -> list[int]:
             model.tokenizer.check_length(characters, model.config.max_positions)
         return template.encode(messages, switches)
 
-    return await service.run(characters + len(messages) * ITEM_SIZE, encode)
+    return await service.prepare(request, characters + len(messages) * ITEM_SIZE, encode)
 
 
 class _ChatChoice:

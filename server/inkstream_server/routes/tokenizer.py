@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from inkstream_server.bodies import Body
@@ -36,19 +36,23 @@ class TokenizerInfo(BaseModel):
 
 
 @router.post("/tokenize")
-async def tokenize(body: TokenizeBody, service: CurrentService) -> Tokens:
+async def tokenize(body: TokenizeBody, request: Request, service: CurrentService) -> Tokens:
     """The ids that /generate would make of a text."""
     encode = service.model.tokenizer.encode
-    return await service.run(
-        len(body.prompt), lambda: Tokens(tokens=encode(body.prompt, body.add_special_tokens))
+    return await service.prepare(
+        request,
+        len(body.prompt),
+        lambda: Tokens(tokens=encode(body.prompt, body.add_special_tokens)),
     )
 
 
 @router.post("/detokenize")
-async def detokenize(body: DetokenizeBody, service: CurrentService) -> Text:
+async def detokenize(body: DetokenizeBody, request: Request, service: CurrentService) -> Text:
     """The text of some ids, special tokens included."""
     decode = service.model.tokenizer.decode
-    return await service.run(len(body.tokens), lambda: Text(prompt=decode(body.tokens)))
+    return await service.prepare(
+        request, len(body.tokens), lambda: Text(prompt=decode(body.tokens))
+    )
 
 
 @router.get("/tokenizer_info")

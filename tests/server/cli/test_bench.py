@@ -6,9 +6,6 @@ import socket
 from dataclasses import astuple, replace
 
 import pytest
-from tests.support.checkpoints import save_random
-from tests.support.cli import complaint_of, run_command
-from tests.support.serving import serving
 
 from inkstream import load
 from inkstream.errors import InkstreamError
@@ -16,6 +13,9 @@ from inkstream_server.bench import measure
 from inkstream_server.bench.connection import Reply
 from inkstream_server.bench.workloads import WORKLOADS, Workload
 from inkstream_server.hosting import url_of
+from tests.support.checkpoints import save_random
+from tests.support.cli import complaint_of, run_command
+from tests.support.serving import serving
 
 
 @pytest.fixture(scope="module")

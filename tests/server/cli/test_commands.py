@@ -13,13 +13,13 @@ from dataclasses import asdict
 import pytest
 import torch
 import uvicorn
+
+from inkstream import GenerateOptions, InkstreamError, load
+from inkstream_server.hosting import bind, listen, url_of
 from tests.support.checkpoints import save_random
 from tests.support.cli import complaint_of, run_command
 from tests.support.http import client_of
 from tests.support.serving import PATIENCE_SECONDS, wait_until
-
-from inkstream import GenerateOptions, InkstreamError, load
-from inkstream_server.hosting import bind, listen, url_of
 
 FLAGS = {
     "host": "localhost",
@@ -132,8 +132,10 @@ def test_a_blank_key_in_the_environment_does_not_open_the_server(
     folder, visit, monkeypatch, capsys
 ):
     visit(lambda _: None)
-    monkeypatch.setenv("INKSTREAM_API_KEY", "")
-    assert "INKSTREAM_API_KEY" in complaint_of(run_command(capsys, "serve", folder, "--port=0"))
+    for unsafe in ("", "a long pass phrase"):
+        monkeypatch.setenv("INKSTREAM_API_KEY", unsafe)
+        complaint = complaint_of(run_command(capsys, "serve", folder, "--port=0"))
+        assert "INKSTREAM_API_KEY" in complaint
 
 
 def test_a_port_in_use_is_reported_before_the_model_is_read(tmp_path, capsys):

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import openai
 import pytest
+
 from tests.support.chat import chat_model
 from tests.support.serving import serving
 

@@ -6,12 +6,12 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
-from tests.support.chat import CHAT_ML, SPACE, chat_model, chat_tokenizer
-from tests.support.models import TINY, tiny_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from inkstream import load
 from inkstream.backends.interface import PAGE_SIZE
+from tests.support.chat import CHAT_ML, SPACE, chat_model, chat_tokenizer
+from tests.support.models import TINY, tiny_model
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HELLO = [{"role": "user", "content": "Hello"}]

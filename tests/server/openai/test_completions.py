@@ -8,10 +8,10 @@ import httpx
 import openai
 import pytest
 import torch
-from tests.support.chat import chat_model, chat_tokenizer
-from tests.support.models import TINY, random_gpt
 
 from inkstream_server.bench.measure import Target
+from tests.support.chat import chat_model, chat_tokenizer
+from tests.support.models import TINY, random_gpt
 
 # The client marks its own method for completions as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import openai
 import pytest
-from tests.support.chat import chat_model
-from tests.support.serving import Gate, serving, wait_until
 
 from inkstream import GenerateOptions
+from tests.support.chat import chat_model
+from tests.support.serving import Gate, serving, wait_until
 
 # The client marks its own method for completions as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")
