@@ -11,18 +11,20 @@ FEW_TOKENS = {"logit_bias": {1: 21, 2: 20, 3: 18}, "logprobs": 2, "max_new_token
 
 
 @pytest.mark.parametrize(
-    ("tokens", "guesses"),
+    ("tokens", "hints", "guesses"),
     [
-        ([1], []),
-        ([1, 2, 3, 1], []),
-        ([1, 2, 3, 1, 2], [3]),
-        ([1, 2, 3, 1, 2, 4, 1, 2], [4]),
-        ([1, 2, 3, 4, 5, 6, 7, 8, 1, 2, 3, 4], [5, 6, 7]),
-        ([7, 8, 7, 8, 7, 8], [7, 8, 7]),
+        ([1], {}, []),
+        ([1, 2, 3, 1], {}, [2, 3, 1]),
+        ([1, 2, 3, 2, 4, 1, 2], {}, [3, 2, 4]),
+        ([1, 2, 3, 1, 2, 4, 1, 2], {}, [4, 1, 2]),
+        ([1, 2, 3, 4, 5, 3, 4, 6, 1, 2, 3, 4], {}, [5, 3, 4]),
+        ([7, 7], {}, [7, 7, 7]),
+        ([1, 2], {2: 8, 4: 9}, [8]),
+        ([1, 2, 3], {3: 1, 4: 9}, [1, 2, 3]),
     ],
 )
-def test_guesses_follow_the_latest_and_longest_match(tokens, guesses):
-    assert guess_next(tokens) == guesses
+def test_guesses_follow_the_latest_and_longest_match_or_else_a_hint(tokens, hints, guesses):
+    assert guess_next(tokens, hints, 3) == guesses
 
 
 def run(cheap_rows, precision, requests):

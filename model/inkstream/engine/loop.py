@@ -14,7 +14,7 @@ from inkstream.engine.pages import PagePool
 from inkstream.engine.request import Request
 from inkstream.engine.scheduler import Scheduler, Target
 from inkstream.engine.sequence import Sequence
-from inkstream.sampling.draw import Draw, Drawn
+from inkstream.sampling.draw import NO_TOKEN, Draw, Drawn
 
 
 class _Launched(NamedTuple):
@@ -86,8 +86,12 @@ class StepLoop:
         results, now = launched.results(), time.monotonic()
         for target, drawn in zip(launched.targets, results, strict=True):
             request = self._requests.get(target.sequence)
-            if request is None or target.place >= len(target.sequence.tokens):
-                continue  # it has ended, or this draw followed a wrong guess
+            if request is None:
+                continue  # it has ended
+            if target.place >= len(target.sequence.tokens):  # this draw followed a wrong guess
+                if drawn.token != NO_TOKEN:
+                    target.sequence.hints[target.place] = drawn.token
+                continue
             try:
                 if not request.future.done():
                     self._stopwatches[target.sequence].lap(target.place, now)

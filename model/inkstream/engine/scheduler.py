@@ -62,7 +62,7 @@ class Scheduler:
         prefilling = [sequence for sequence in self.running if sequence.remaining > 1]
         spare = 0 if prefilling or self.waiting else self._capacity.cheap_rows - len(self.running)
         for sequence in [sequence for sequence in self.running if sequence.remaining == 1]:
-            guesses = self._guess(sequence, spare) if spare > 0 else []
+            guesses = self._guess(sequence, -(-spare // len(self.running))) if spare > 0 else []
             spare -= len(guesses)
             self._advance(sequence, 1, plan, guesses)
 
@@ -112,13 +112,17 @@ class Scheduler:
         return True
 
     def _guess(self, sequence: Sequence, most: int) -> list[int]:
-        """No more than fit its pages, and so few that it can neither end nor slide among them."""
+        """So few that it can neither end nor slide among them, and needs no other's pages."""
         known = len(sequence.tokens)
+        room = (len(sequence.pages) + self.pool.available) * PAGE_SIZE
         # One more token is drawn after the guesses, and even that must not be the last.
-        end = min(len(sequence.pages) * PAGE_SIZE, sequence.limit - 2, self._context - 1)
+        end = min(known + most, room, sequence.limit - 2, self._context - 1)
         if not sequence.guessable or sequence.target < known or end <= known:
             return []
-        return guess_next(sequence.tokens)[: min(most, end - known)]
+        guesses = guess_next(sequence.tokens, sequence.hints, end - known)
+        while len(sequence.pages) * PAGE_SIZE < known + len(guesses):
+            sequence.pages.append(self.pool.allocate())
+        return guesses
 
     def _advance(self, sequence: Sequence, length: int, plan: Plan, guesses: list[int]) -> None:
         start = sequence.computed

@@ -27,6 +27,8 @@ class Sequence:
     """Of the leading pages that have been shared or published."""
     cached_tokens: int | None = None
     """How much of the prompt was found in the prefix cache, once the sequence has started."""
+    hints: dict[int, int] = field(default_factory=dict)
+    """By place, the tokens that were drawn after wrong guesses."""
     turn: int = 0
     """Among sequences with many tokens to compute, the lowest turn goes first."""
 
@@ -54,3 +56,4 @@ class Sequence:
             del self.tokens[place + 1 :]
             self.computed, self.target = place, place + 1
         self.tokens[place] = token
+        self.hints.pop(place, None)
