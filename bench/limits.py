@@ -15,8 +15,8 @@ import typer
 
 from inkstream.backends.choice import create_backend
 from inkstream.backends.cpu.memory import CACHE_LINE, int16s, int32s
-from inkstream.backends.cpu.panels import LINE, PLANES
-from inkstream.backends.cpu.products import TILE, add_to_tile, empty_tile
+from inkstream.backends.cpu.panels import LINE, PLANES, TILE
+from inkstream.backends.cpu.tiles import add_crossed_to_tile, empty_tile
 from inkstream.backends.cpu.vectors import LANES, load, splat, store
 from inkstream.backends.interface import Span, Step
 from inkstream.checkpoints.checkpoint import read_checkpoint
@@ -40,7 +40,7 @@ def multiply_cached(start: int, size: int) -> None:
     sums = empty_tile()
     for tile in range(TILES):
         lines = int16s(start) + tile % 16 * PLANES * LINE
-        sums = add_to_tile(sums, lines, LANES, lines, LINE)
+        sums = add_crossed_to_tile(sums, lines, lines, LINE)
     store(int32s(start), sums[0] + sums[1] + sums[2] + sums[3])
 
 

@@ -117,7 +117,8 @@ class Decoder(Generic[Rows, Matrix]):
         rotary = place(rotations(context, config)) if config.positions == "rotary" else None
         self._ops = ops
         final_norm = norm("ln_final")
-        self._tokens = ops.pack(weights["token_embedding.weight"].detach(), final_norm)
+        tokens = weights["token_embedding.weight"].detach()
+        self._tokens = ops.pack(tokens, final_norm if config.tied_head else None)
         self._positions = (
             place(sinusoids(context, config.dimension))
             if config.positions == "sinusoidal"

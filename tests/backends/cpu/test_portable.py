@@ -7,6 +7,7 @@ import sys
 
 def test_the_back_end_suites_pass_on_a_generic_processor(pytestconfig):
     suites = ["tests/backends/test_decoder.py", "tests/backends/test_draws.py"]
+    suites.append("tests/backends/cpu/test_products.py")
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "cpu", *suites],
         env=os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},

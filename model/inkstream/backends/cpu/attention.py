@@ -23,9 +23,9 @@ from inkstream.backends.cpu.leaves import (
 )
 from inkstream.backends.cpu.maths import exp
 from inkstream.backends.cpu.memory import Pointer, floats, int16s
-from inkstream.backends.cpu.panels import LINE
-from inkstream.backends.cpu.products import TILE, add_to_row, add_to_tile, empty_tile
+from inkstream.backends.cpu.panels import LINE, SPACING, TILE
 from inkstream.backends.cpu.records import Record
+from inkstream.backends.cpu.tiles import add_to_row, add_to_tile, empty_tile
 from inkstream.backends.cpu.vectors import (
     LANES,
     Vector,
@@ -56,7 +56,7 @@ class Queries(NamedTuple):
     pages: int
     """As many as the last of them sees. With 16 positions in each, they make a length of P."""
     prefetching: bool
-    integers: Pointer  # [TILE, D]
+    integers: Pointer  # [D / 16, TILE, 16]
     scores: Pointer  # [TILE, P]
     weights: Pointer  # [pages, TILE, 16]
     mixed: Pointer  # [TILE, D]
@@ -80,13 +80,13 @@ def _score(leaves: Leaves, queries: Queries) -> None:
         if queries.rows == 1:
             own = splat(0)
             for line in range(size // LANES):
-                own = add_to_row(own, queries.integers + line * LANES, keys + line * LINE, plane)
+                own = add_to_row(own, queries.integers + line * SPACING, keys + line * LINE, plane)
             store(target, to_floats(own) * scales)
         else:
             sums = empty_tile()
             for line in range(size // LANES):
-                x = queries.integers + line * LANES
-                sums = add_to_tile(sums, x, size, keys + line * LINE, plane)
+                x = queries.integers + line * SPACING
+                sums = add_to_tile(sums, x, keys + line * LINE, plane)
             store(target, to_floats(sums[0]) * scales)
             store(target + length, to_floats(sums[1]) * scales)
             store(target + 2 * length, to_floats(sums[2]) * scales)
@@ -142,15 +142,15 @@ def _mix(leaves: Leaves, queries: Queries) -> None:
             if queries.rows == 1:
                 own = splat(0)
                 for page in stretch:
-                    weights = queries.weights + page * TILE * PAGE_SIZE
+                    weights = queries.weights + page * SPACING
                     own = add_to_row(own, weights, value_panel(leaves, page, column), LINE)
                 _add_scaled(target, own, units[0])
             else:
                 sums = empty_tile()
                 for page in stretch:
-                    weights = queries.weights + page * TILE * PAGE_SIZE
+                    weights = queries.weights + page * SPACING
                     values = value_panel(leaves, page, column)
-                    sums = add_to_tile(sums, weights, PAGE_SIZE, values, LINE)
+                    sums = add_to_tile(sums, weights, values, LINE)
                 _add_scaled(target, sums[0], units[0])
                 _add_scaled(target + size, sums[1], units[length])
                 _add_scaled(target + 2 * size, sums[2], units[2 * length])
@@ -179,7 +179,7 @@ def attend(op: Record, state: Record, block: Record, head: int, scratch: int) ->
             offset, member = divmod(first + query, group)
             source = floats(op.source) + (block.first_row + offset) * op.source_stride
             source = source + (head * group + member) * state.head_size
-            target = queries.integers + query * size
+            target = queries.integers + query * LANES
             scales[query] = quantize_head(op, state, source, block.position + offset, work, target)
         _score(leaves, queries)
         for query in range(count):

@@ -7,17 +7,16 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from inkstream.backends.cpu import attention, sampler
+from inkstream.backends.cpu import attention, products, sampler
 from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.compiler import is_compiled
 from inkstream.backends.cpu.leaves import leaf_bytes
-from inkstream.backends.cpu.packing import stored_columns
-from inkstream.backends.cpu.products import TILE
+from inkstream.backends.cpu.packing import row_size, work_size
+from inkstream.backends.cpu.panels import TILE
 from inkstream.backends.cpu.recorder import Recorder
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, ActivationCode
 from inkstream.backends.cpu.tasks import COUNTER_BYTES, work
 from inkstream.backends.cpu.team import Team
-from inkstream.backends.cpu.vectors import LANES
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
@@ -54,11 +53,10 @@ class CpuBackend:
         self._blocks = np.zeros(rows, BLOCK)
         self._draws = np.zeros(rows, DRAW)
         self._results = np.zeros((rows, RESULT_WORDS), np.int32)
-        widest = stored_columns(
-            max(config.dimension, config.query_width, config.mlp_width), precision
-        )
+        widest = max(config.dimension, config.query_width, config.mlp_width)
         scratch_bytes = max(
-            2 * LANES * widest,  # a panel
+            4 * work_size(widest),
+            products.scratch_bytes(rows),
             attention.scratch_bytes(config.head_size, config.max_positions),
             sampler.scratch_bytes(config.vocab_size),
         )
@@ -79,8 +77,9 @@ class CpuBackend:
             "results": self._results.ctypes.data,
             "counters": arena.reserve(COUNTER_BYTES),
             "kv": arena.reserve_lazily(self.pages * page_bytes),
-            "quantized": arena.reserve(2 * (rows + 1) * widest),
+            "quantized": arena.reserve(2 * (rows + TILE) * row_size(widest, precision)),
             "quantized_scales": arena.reserve(4 * rows),
+            "surpluses": arena.reserve(4 * rows),
             "scratch": arena.reserve(capacity.threads * scratch_bytes),
             "scratch_bytes": scratch_bytes,
         }.items():

@@ -20,8 +20,8 @@ from inkstream.backends.cpu.memory import (
     int32s,
     prefetch,
 )
-from inkstream.backends.cpu.panels import LINE, PLANES, element_of, place_in_panel
-from inkstream.backends.cpu.quantize import LARGEST_NORM, quantize
+from inkstream.backends.cpu.panels import LINE, PLANES, TILE, element_of, place_in_panel
+from inkstream.backends.cpu.quantize import LARGEST_ELEMENT, LARGEST_NORM, quantize
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.rows import normalize
 from inkstream.backends.cpu.vectors import LANES, padded
@@ -93,20 +93,24 @@ def value_panel(leaves: Leaves, page: int, column: int) -> Pointer:
     return key_panel(leaves, page) + PAGE_SIZE * (leaves.size + column // LANES * LANES)
 
 
-@kernel
+@inlined
 def fetch_ahead(leaves: Leaves, page: int, pages: int, half: int) -> None:
-    """While `page` is read, prefetch its share of the next few pages, or of the next half leaves.
+    """While one half of a leaf is read, prefetch a slice of each of the next few that will be.
 
-    It goes across the pages line by line: memory serves that much faster than page by page.
+    Memory serves several streams much faster than one. After the last page comes the first page's
+    other half, and after that the next head.
     """
-    own = page - page % STREAMS
-    sharers, first = min(STREAMS, pages - own), own + STREAMS
-    if first >= pages:
-        first, half = 0, half + 1
-    lines = leaf_bytes(leaves.size) // (2 * CACHE_LINE)
-    for line in range((page - own) * lines // sharers, (page - own + 1) * lines // sharers):
-        for later in range(first, min(first + STREAMS, pages)):
-            prefetch(int8s(_address(leaves, later) + (half * lines + line) * CACHE_LINE))
+    slice_bytes, leaf = 2 * PAGE_SIZE * leaves.size // STREAMS, 0
+    for part in range(STREAMS - 1, -1, -1):
+        page += 1
+        if page == pages:
+            page, half = 0, half + 1
+        leaf = _address(leaves, page) + (half >> 1) * leaf_bytes(leaves.size)
+        start = leaf + SCALE_BYTES + ((half & 1) * STREAMS + part) * slice_bytes
+        for offset in range(0, slice_bytes, CACHE_LINE):
+            prefetch(int8s(start + offset))
+    prefetch(int8s(leaf))
+    prefetch(int8s(leaf + CACHE_LINE))
 
 
 @kernel
@@ -126,7 +130,7 @@ def quantize_head(
             turned[low] = head[low] * cos - head[half + low] * sin
             turned[half + low] = head[half + low] * cos + head[low] * sin
         head = turned
-    return quantize(head, size, target, LARGEST_NORM)
+    return quantize(head, size, target, LARGEST_NORM, LARGEST_ELEMENT)
 
 
 @kernel
@@ -134,17 +138,22 @@ def store_keys_and_values(
     op: Record, state: Record, block: Record, head: int, scratch: int
 ) -> None:
     leaves = leaves_of(op, state, block, head)
-    integers, work = int16s(scratch), floats(scratch) + leaves.size
+    integers, work = int16s(scratch), floats(scratch) + TILE * leaves.size
     for offset in range(block.rows):
         position = block.position + offset
         page, slot = divmod(position, PAGE_SIZE)
+        if offset == 0 or slot == 0:
+            for line in range(0, leaf_bytes(leaves.size), CACHE_LINE):
+                prefetch(int8s(_address(leaves, page) + line))
         qkv = floats(op.source) + (block.first_row + offset) * op.source_stride
         key = qkv + (state.heads + head) * state.head_size
         key_scales(leaves, page)[slot] = quantize_head(op, state, key, position, work, integers)
         place_in_panel(integers, leaves.size, key_panel(leaves, page), key_plane(leaves), slot)
         value = key + state.key_heads * state.head_size
-        value_scales(leaves, page)[slot] = quantize(value, state.head_size, integers, math.inf)
+        value_scales(leaves, page)[slot] = quantize(
+            value, state.head_size, integers, math.inf, LARGEST_ELEMENT
+        )
         for first in range(0, leaves.size, LANES):
             target = element_of(value_panel(leaves, page, first), LINE, 0, slot)
             for lane in range(LANES):
-                target[2 * lane] = integers[first + lane]
+                target[2 * lane] = integers[first * TILE + lane]

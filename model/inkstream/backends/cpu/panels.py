@@ -1,14 +1,16 @@
-"""How a matrix lies in memory.
+"""How a matrix, and the quantized rows that multiply it, lie in memory.
 
-A panel is the weights of 16 outputs. One line of it holds two neighbouring inputs of each, which is
-what a single multiply-and-add instruction takes. A panel's lines are dealt out over planes that lie
-far apart, because several long streams draw more from memory than one does:
+A panel is the weights of 16 outputs. One line of it holds a pair of int16 for each, which is what
+a single multiply-and-add instruction takes. A panel's lines are dealt out over planes that lie far
+apart, because several long streams draw more from memory than one does:
 
-    weights [PLANES, panels, inputs / 16, 16 outputs, 2 inputs]
+    weights [PLANES, panels, columns / 16, 16 outputs, 2 columns]
 
-8-bit weights are multiplied back to 16 bits by a whole number for each group of inputs:
+Rows are multiplied a tile at a time, and those of a tile take turns, so that they are one stream:
 
-    multipliers [panels, inputs / GROUP, 16 outputs]
+    rows [tiles, columns / 16, TILE, 16]
+
+At 16 bits, a column is an input. For 8 bits, see `groups.py`.
 """
 
 from inkstream.backends.cpu.compiler import inlined, shared
@@ -17,31 +19,21 @@ from inkstream.backends.cpu.vectors import LANES, padded
 
 LINE = 2 * LANES
 PLANES = LANES // 2
-GROUP = 2 * LANES
-FINE_COLUMNS = LANES
-"""An 8-bit matrix ends in copies of its most sensitive columns, which hold what rounding lost."""
+TILE = 4
+"""Rows that are multiplied at once, with their sums in registers."""
+SPACING = TILE * LANES
+"""From one vector of a quantized row to its next."""
 
 
 @shared
-def plane_size(outputs: int, inputs: int) -> int:
+def plane_size(outputs: int, columns: int) -> int:
     """In elements. The extra lines keep the planes in different cache sets."""
-    return padded(outputs) * inputs // PLANES + 18 * LINE
-
-
-@shared
-def groups(inputs: int) -> int:
-    return -(-inputs // GROUP)
+    return padded(outputs) * columns // PLANES + 18 * LINE
 
 
 @inlined
-def panel_of(weights: Pointer, inputs: int, output: int) -> Pointer:
-    return weights + output // LANES * (inputs * LANES // PLANES)
-
-
-@inlined
-def multipliers_of(multipliers: Pointer, inputs: int, output: int) -> Pointer:
-    """An output's first multiplier. The next is 16 further on."""
-    return multipliers + (output // LANES * groups(inputs) * LANES + output % LANES)
+def panel_of(weights: Pointer, columns: int, output: int) -> Pointer:
+    return weights + output // LANES * (columns * LANES // PLANES)
 
 
 @inlined
@@ -51,7 +43,14 @@ def element_of(panel: Pointer, plane: int, output: int, column: int) -> Pointer:
 
 
 @inlined
-def place_in_panel(row: Pointer, inputs: int, panel: Pointer, plane: int, output: int) -> None:
-    for column in range(0, inputs, 2):
-        pair = element_of(panel, plane, output, column)
-        pair[0], pair[1] = row[column], row[column + 1]
+def row_of(rows: Pointer, size: int, row: int) -> Pointer:
+    return rows + ((row - row % TILE) * size + row % TILE * LANES)
+
+
+@inlined
+def place_in_panel(row: Pointer, columns: int, panel: Pointer, plane: int, output: int) -> None:
+    for line in range(columns // LANES):
+        source, target = row + line * SPACING, element_of(panel, plane, output, line * LANES)
+        for index in range(PLANES):
+            pair = target + index * plane
+            pair[0], pair[1] = source[2 * index], source[2 * index + 1]

@@ -1,178 +1,187 @@
-"""Rows of int16 times panels. The sums are exact, so the tiling never changes a result."""
+"""Quantized rows times panels. The sums are exact, so the tiling never changes a result."""
 
 from typing import NamedTuple
 
 from inkstream.backends.cpu.compiler import inlined, kernel
-from inkstream.backends.cpu.memory import Pointer, floats, int8s, int16s, prefetch, uint8s
-from inkstream.backends.cpu.pairs import add_pairs, widen_line
-from inkstream.backends.cpu.panels import (
-    GROUP,
-    LINE,
-    PLANES,
-    multipliers_of,
-    panel_of,
-    plane_size,
-)
+from inkstream.backends.cpu.groups import CORRECTIONS, MULTIPLIERS, line_of, multipliers_of
+from inkstream.backends.cpu.memory import Pointer, floats, int16s, int32s, prefetch
+from inkstream.backends.cpu.pairs import dot_halves, load_pairs, multiply_halves, repeat_pair
+from inkstream.backends.cpu.panels import LINE, PLANES, SPACING, TILE, panel_of, plane_size
 from inkstream.backends.cpu.records import Record
+from inkstream.backends.cpu.tiles import (
+    Tile,
+    add_bytes_to_row,
+    add_bytes_to_tile,
+    add_crossed_to_row,
+    add_crossed_to_tile,
+    add_to_row,
+    add_to_tile,
+    empty_tile,
+)
 from inkstream.backends.cpu.vectors import (
     LANES,
     Vector,
     load,
+    multiply_add,
     splat,
     store,
     to_floats,
-    widen,
 )
 
-TILE = 4
-"""Rows that are multiplied at once, with their sums in registers."""
-ROWS_WORTH_WIDENING = 15
-"""From this many rows on, an 8-bit panel is widened once rather than for each tile."""
-
-Tile = tuple[Vector, Vector, Vector, Vector]
+LEAD = 4
+"""The fewest lines by which prefetching stays ahead. Many more slow a single tile down."""
 
 
 class Panel(NamedTuple):
+    """Kernels take its multipliers apart: None means 16 bits, and is compiled by itself."""
+
     weights: Pointer
     plane: int
+    lines: int
+    row_size: int
 
 
 @inlined
-def empty_tile() -> Tile:
-    return splat(0), splat(0), splat(0), splat(0)
-
-
-@inlined
-def add_to_tile(sums: Tile, x: Pointer, stride: int, lines: Pointer, plane: int) -> Tile:
-    """Add the products of 16 inputs of four rows, which take one line of each plane."""
-    first, second, third, fourth = sums
-    for index in range(PLANES):
-        pair, line = x + 2 * index, lines + index * plane
-        first = add_pairs(first, pair, line)
-        second = add_pairs(second, pair + stride, line)
-        third = add_pairs(third, pair + 2 * stride, line)
-        fourth = add_pairs(fourth, pair + 3 * stride, line)
-    return first, second, third, fourth
-
-
-@inlined
-def add_to_row(sums: Vector, x: Pointer, lines: Pointer, plane: int) -> Vector:
-    """The same for one row."""
-    for index in range(PLANES):
-        sums = add_pairs(sums, x + 2 * index, lines + index * plane)
-    return sums
-
-
-@inlined
-def _write(op: Record, state: Record, row: int, output: int, sums: Vector) -> None:
-    target = floats(op.target) + (row * op.target_stride + output)
-    result = to_floats(sums) * load(floats(op.matrix.scales) + output)
-    result = result * floats(state.quantized_scales)[row]
-    if op.bias:
-        result += load(floats(op.bias) + output)
-    if op.accumulate:
-        result += load(target)
-    store(target, result)
-
-
-@inlined
-def _group_factors(multipliers: Pointer, line: int) -> Vector:
-    return widen(load(multipliers + line * LANES // GROUP * LANES))
+def _scaled(group_sums: Vector, x: Pointer, multipliers: Vector) -> Vector:
+    return dot_halves(group_sums, multiply_halves(repeat_pair(x + MULTIPLIERS), multipliers))
 
 
 @inlined
 def _add_line_to_tile(
-    sums: Tile, x: Pointer, stride: int, panel: Panel, multipliers: Pointer, line: int
+    sums: Tile, x: Pointer, panel: Panel, multipliers: Pointer, line: int
 ) -> Tile:
-    inputs, weights = x + line * LANES, panel.weights + line * LINE
+    weights = panel.weights + line * LINE
     if multipliers is None:
-        return add_to_tile(sums, inputs, stride, weights, panel.plane)
-    parts = add_to_tile(empty_tile(), inputs, stride, weights, panel.plane)
-    factors = _group_factors(multipliers, line)
+        return add_crossed_to_tile(sums, x + line * SPACING, weights, panel.plane)
+    x, factors = line_of(x, line), load_pairs(multipliers + (line - 1) * LINE)
+    parts = (
+        repeat_pair(x + CORRECTIONS),
+        repeat_pair(x + (CORRECTIONS + LANES)),
+        repeat_pair(x + (CORRECTIONS + 2 * LANES)),
+        repeat_pair(x + (CORRECTIONS + 3 * LANES)),
+    )
+    parts = add_bytes_to_tile(parts, x, weights, panel.plane)
     return (
-        sums[0] + parts[0] * factors,
-        sums[1] + parts[1] * factors,
-        sums[2] + parts[2] * factors,
-        sums[3] + parts[3] * factors,
+        sums[0] + _scaled(parts[0], x, factors),
+        sums[1] + _scaled(parts[1], x + LANES, factors),
+        sums[2] + _scaled(parts[2], x + 2 * LANES, factors),
+        sums[3] + _scaled(parts[3], x + 3 * LANES, factors),
     )
 
 
 @inlined
-def _line_of_row(x: Pointer, panel: Panel, multipliers: Pointer, line: int) -> Vector:
-    part = add_to_row(splat(0), x + line * LANES, panel.weights + line * LINE, panel.plane)
-    return part if multipliers is None else part * _group_factors(multipliers, line)
-
-
-@kernel
-def _multiply_panel(
-    op: Record,
-    state: Record,
-    rows: int,
-    output: int,
-    panel: Panel,
-    multipliers: Pointer,
-    upcoming: Panel,
-) -> None:
-    """Tiles first, over which `upcoming` is prefetched; then the one or two rows that are left.
-
-    `multipliers` is None for a 16-bit panel, and each case is compiled by itself.
-    """
-    columns, lines = op.matrix.columns, op.matrix.columns // LANES
-    tiled = (rows + 1) // TILE * TILE
-    x, ahead, pace = int16s(state.quantized), upcoming.weights, -(-LINE * TILE // max(tiled, 1))
-    for row in range(0, tiled, TILE):
-        sums = empty_tile()
-        for line in range(lines):
-            for index in range(PLANES):
-                prefetch(ahead + index * upcoming.plane)
-            ahead = ahead + pace
-            sums = _add_line_to_tile(sums, x + row * columns, columns, panel, multipliers, line)
-        _write(op, state, row, output, sums[0])
-        _write(op, state, row + 1, output, sums[1])
-        _write(op, state, row + 2, output, sums[2])
-        if row + 3 < rows:
-            _write(op, state, row + 3, output, sums[3])
-    if tiled < rows:
-        first = second = splat(0)
-        for line in range(lines):
-            first += _line_of_row(x + tiled * columns, panel, multipliers, line)
-            if tiled + 1 < rows:
-                second += _line_of_row(x + (tiled + 1) * columns, panel, multipliers, line)
-        _write(op, state, tiled, output, first)
-        if tiled + 1 < rows:
-            _write(op, state, tiled + 1, output, second)
-
-
-@kernel
-def _widen_panel(panel: Panel, multipliers: Pointer, lines: int, target: Pointer) -> Panel:
-    for line in range(lines):
-        factors = _group_factors(multipliers, line)
-        for index in range(PLANES):
-            source = panel.weights + (index * panel.plane + line * LINE)
-            widen_line(target + (index * lines + line) * LINE, source, factors)
-    return Panel(target, lines * LINE)
+def _add_line_to_row(
+    sums: Vector, x: Pointer, panel: Panel, multipliers: Pointer, line: int
+) -> Vector:
+    weights = panel.weights + line * LINE
+    if multipliers is None:
+        return add_crossed_to_row(sums, x + line * SPACING, weights, panel.plane)
+    x, factors = line_of(x, line), load_pairs(multipliers + (line - 1) * LINE)
+    part = add_bytes_to_row(repeat_pair(x + CORRECTIONS), x, weights, panel.plane)
+    return sums + _scaled(part, x, factors)
 
 
 @inlined
-def _panel(weights: Pointer, matrix: Record, output: int) -> Panel:
-    plane = plane_size(matrix.outputs, matrix.columns)
-    return Panel(panel_of(weights, matrix.columns, output), plane)
+def _sum_tile(
+    x: Pointer, panel: Panel, multipliers: Pointer, ahead: Pointer, planes: int, pace: int
+) -> Tile:
+    """Meanwhile, prefetch so many `planes` from `ahead` on, `pace` further for each line."""
+    sums = empty_tile()
+    if multipliers is not None:
+        sums = add_to_tile(sums, x, panel.weights, panel.plane)
+    for line in range(0 if multipliers is None else 1, panel.lines):
+        for index in range(planes):
+            prefetch(ahead + index * panel.plane)
+        ahead = ahead + pace
+        sums = _add_line_to_tile(sums, x, panel, multipliers, line)
+    return sums
+
+
+@inlined
+def _store_tile(target: Pointer, sums: Tile) -> None:
+    for row in range(TILE):
+        store(target + row * LANES, sums[row])
+
+
+@kernel
+def _sum_few_tiles(
+    x: Pointer, tiles: int, panel: Panel, multipliers: Pointer, sums: Pointer
+) -> None:
+    """Memory is the bound, so all planes are kept streaming."""
+    pace = -(-LINE // tiles)
+    ahead = panel.weights + (LEAD * LINE + panel.lines * (LINE - pace))
+    for index in range(tiles):
+        tile = _sum_tile(x + index * TILE * panel.row_size, panel, multipliers, ahead, PLANES, pace)
+        _store_tile(sums + index * TILE * LANES, tile)
+        ahead = ahead + panel.lines * pace
+
+
+@kernel
+def _sum_many_tiles(
+    x: Pointer, tiles: int, panel: Panel, multipliers: Pointer, sums: Pointer
+) -> None:
+    """Arithmetic is the bound, so each tile prefetches just one plane of the next panel."""
+    for index in range(tiles):
+        ahead = panel.weights + (panel.lines * LINE + index % PLANES * panel.plane)
+        tile = _sum_tile(x + index * TILE * panel.row_size, panel, multipliers, ahead, 1, LINE)
+        _store_tile(sums + index * TILE * LANES, tile)
+
+
+@kernel
+def _sum_rows(x: Pointer, rows: int, panel: Panel, multipliers: Pointer, sums: Pointer) -> None:
+    """One row or two."""
+    first = second = splat(0)
+    if multipliers is not None:
+        first = add_to_row(first, x, panel.weights, panel.plane)
+        second = add_to_row(second, x + LANES, panel.weights, panel.plane)
+    for line in range(0 if multipliers is None else 1, panel.lines):
+        first = _add_line_to_row(first, x, panel, multipliers, line)
+        if rows == 2:
+            second = _add_line_to_row(second, x + LANES, panel, multipliers, line)
+    store(sums, first)
+    store(sums + LANES, second)
+
+
+@inlined
+def _sum_panel(x: Pointer, rows: int, panel: Panel, multipliers: Pointer, sums: Pointer) -> None:
+    tiles = (rows + 1) // TILE
+    if tiles >= PLANES:
+        _sum_many_tiles(x, tiles, panel, multipliers, sums)
+    elif tiles:
+        _sum_few_tiles(x, tiles, panel, multipliers, sums)
+    done = tiles * TILE
+    if done < rows:
+        _sum_rows(x + done * panel.row_size, rows - done, panel, multipliers, sums + done * LANES)
+
+
+def scratch_bytes(rows: int) -> int:
+    """What one thread needs for `multiply`."""
+    return 4 * LANES * (rows + 1)
 
 
 @kernel
 def multiply(op: Record, state: Record, rows: int, output: int, scratch: int) -> None:
     """The quantized rows times the panel that begins with `output`."""
-    matrix = op.matrix
-    if not matrix.multipliers:
-        panel = _panel(int16s(matrix.weights), matrix, output)
-        upcoming = _panel(int16s(matrix.weights), matrix, output + LANES)
-        _multiply_panel(op, state, rows, output, panel, None, upcoming)
-        return
-    coarse = _panel(int8s(matrix.weights), matrix, output)
-    next_coarse = _panel(int8s(matrix.weights), matrix, output + LANES)
-    multipliers = multipliers_of(uint8s(matrix.multipliers), matrix.columns, output)
-    if rows < ROWS_WORTH_WIDENING:
-        _multiply_panel(op, state, rows, output, coarse, multipliers, next_coarse)
+    matrix, x, sums = op.matrix, int16s(state.quantized), int32s(scratch)
+    panel = Panel(
+        panel_of(int16s(matrix.weights), matrix.columns, output),
+        plane_size(matrix.outputs, matrix.columns),
+        matrix.columns // LANES,
+        matrix.row_size,
+    )
+    targets = floats(op.target) + output
+    for row in range(rows):
+        prefetch(targets + row * op.target_stride)
+    if matrix.multipliers:
+        _sum_panel(x, rows, panel, multipliers_of(matrix, output), sums)
+        surpluses = splat(0)
     else:
-        wide = _widen_panel(coarse, multipliers, matrix.columns // LANES, int16s(scratch))
-        _multiply_panel(op, state, rows, output, wide, None, next_coarse)
+        _sum_panel(x, rows, panel, None, sums)
+        surpluses = load(int32s(matrix.surpluses) + output)
+    scales = load(floats(matrix.scales) + output)
+    bias = load(floats(op.bias) + output) if op.bias else splat(0.0)
+    for row in range(rows):
+        exact = to_floats(load(sums + row * LANES) - surpluses - int32s(state.surpluses)[row])
+        result = multiply_add(exact * scales, floats(state.quantized_scales)[row], bias)
+        target = targets + row * op.target_stride
+        store(target, result + load(target) if op.accumulate else result)

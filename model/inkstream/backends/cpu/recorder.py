@@ -22,6 +22,8 @@ class Rows:
     width: int
     stride: int
     drawn_only: bool
+    activate: bool = False
+    """The activation is left to the next product, which reads each row anyway."""
 
     def as_source(self) -> dict[str, int]:
         return {"source": self.address, "source_stride": self.stride, "inputs": self.width}
@@ -70,7 +72,12 @@ class Recorder:
     def linear(self, x: Rows, layer: Linear[Matrix], residual: Rows | None = None) -> Rows:
         y = residual or self._rows("product", layer.matrix.outputs, x.drawn_only)
         self._record(
-            Kind.QUANTIZE, x, **x.as_source(), **self._norm_fields(layer.norm), matrix=layer.matrix
+            Kind.QUANTIZE,
+            x,
+            **x.as_source(),
+            **self._norm_fields(layer.norm),
+            activate=x.activate,
+            matrix=layer.matrix,
         )
         self._record(
             Kind.MULTIPLY,
@@ -80,10 +87,7 @@ class Recorder:
             bias=self._keep(layer.bias),
             accumulate=residual is not None,
         )
-        if layer.activated:
-            y = replace(y, width=self._config.mlp_width)
-            self._record(Kind.ACTIVATE, y, **y.as_target())
-        return y
+        return replace(y, width=self._config.mlp_width, activate=True) if layer.activated else y
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
         mixed = residual or self._rows("mixed", self._config.query_width, drawn_only=False)

@@ -19,11 +19,10 @@ class Kind(IntEnum):
     EMBED = 0
     QUANTIZE = 1
     MULTIPLY = 2
-    ACTIVATE = 3
-    STORE = 4
-    ATTEND = 5
-    KEEP_DRAWN = 6
-    DRAW = 7
+    STORE = 3
+    ATTEND = 4
+    KEEP_DRAWN = 5
+    DRAW = 6
 
 
 class ActivationCode(IntEnum):
@@ -38,13 +37,18 @@ def _record(integers: str, floats: str = "", *others: Any) -> np.dtype[np.void]:
     return np.dtype([*fields, *((name, np.float64) for name in floats.split()), *others])
 
 
-MATRIX = _record("outputs columns weights scales multipliers fine_columns")
-"""`columns` counts the inputs as stored, with padding. The last two are for 8 bits only."""
+MATRIX = _record(
+    "outputs inputs columns row_size weights scales damping surpluses multipliers fine_inputs"
+)
+"""An output's weights take `columns` int16, and a quantized row of inputs `row_size`.
+
+Normed inputs are multiplied by `damping`. `surpluses` is for 16 bits, and the last two for 8.
+"""
 
 INSTRUCTION = _record(
     """
     kind drawn_only
-    source source_stride inputs
+    source source_stride inputs activate
     target target_stride outputs accumulate
     bias norm_weight norm_bias
     position_table layer
@@ -64,7 +68,7 @@ STATE = _record(
     rows block_count draw_count
     layers heads key_heads head_size centered activation gated threads
     tokens pages extras results
-    kv quantized quantized_scales scratch scratch_bytes counters
+    kv quantized quantized_scales surpluses scratch scratch_bytes counters
     """,
     "epsilon",
 )

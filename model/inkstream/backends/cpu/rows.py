@@ -3,17 +3,11 @@
 import math
 
 from inkstream.backends.cpu.compiler import inlined, kernel
+from inkstream.backends.cpu.groups import ACTIVATIONS, quantize_groups, read_groups
 from inkstream.backends.cpu.maths import exact_gelu, silu, tanh_gelu
-from inkstream.backends.cpu.memory import Pointer, floats, int8s, int16s, int32s, uint8s
-from inkstream.backends.cpu.panels import (
-    FINE_COLUMNS,
-    GROUP,
-    element_of,
-    multipliers_of,
-    panel_of,
-    plane_size,
-)
-from inkstream.backends.cpu.quantize import LARGEST_NORM, quantize
+from inkstream.backends.cpu.memory import Pointer, floats, int16s, int32s
+from inkstream.backends.cpu.panels import element_of, panel_of, plane_size, row_of
+from inkstream.backends.cpu.quantize import LARGEST_ACTIVATION, LARGEST_NORM, quantize, surplus_of
 from inkstream.backends.cpu.records import ActivationCode, Record
 from inkstream.backends.cpu.vectors import (
     LANES,
@@ -23,25 +17,23 @@ from inkstream.backends.cpu.vectors import (
     load_some,
     maximum,
     multiply_add,
+    padded,
     splat,
     store,
 )
 
 
 @kernel
-def _unpack(matrix: Record, output: int, width: int, target: Pointer) -> None:
-    columns, scale = matrix.columns, floats(matrix.scales)[output]
-    plane = plane_size(matrix.outputs, columns)
+def _unpack(matrix: Record, output: int, target: Pointer) -> None:
+    panel = panel_of(int16s(matrix.weights), matrix.columns, output)
+    plane, scale = plane_size(matrix.outputs, matrix.columns), floats(matrix.scales)[output]
     if matrix.multipliers:
-        coarse_panel = panel_of(int8s(matrix.weights), columns, output)
-        multipliers = multipliers_of(uint8s(matrix.multipliers), columns, output)
-        for column in range(width):
-            weight = element_of(coarse_panel, plane, output, column)[0]
-            target[column] = weight * multipliers[column // GROUP * LANES] * scale
+        read_groups(matrix, panel, plane, output, target)
     else:
-        panel = panel_of(int16s(matrix.weights), columns, output)
-        for column in range(width):
-            target[column] = element_of(panel, plane, output, column)[0] * scale
+        for column in range(matrix.inputs):
+            target[column] = element_of(panel, plane, output, column)[0]
+    for column in range(matrix.inputs):
+        target[column] *= scale * floats(matrix.damping)[column]
 
 
 @kernel
@@ -50,7 +42,7 @@ def embed(op: Record, state: Record, block: Record) -> None:
     width = op.outputs
     for offset in range(block.rows):
         target = floats(op.target) + (block.first_row + offset) * op.target_stride
-        _unpack(op.matrix, int32s(state.tokens)[block.first_row + offset], width, target)
+        _unpack(op.matrix, int32s(state.tokens)[block.first_row + offset], target)
         if op.position_table:
             position = floats(op.position_table) + (block.position + offset) * width
             for column in range(width):
@@ -75,21 +67,6 @@ def normalize(op: Record, state: Record, row: Pointer, width: int, target: Point
         store(target + start, values)
 
 
-@kernel
-def quantize_row(op: Record, state: Record, row: int, scratch: int) -> None:
-    """Make a row ready for `multiply`."""
-    source = floats(op.source) + row * op.source_stride
-    if op.norm_weight:
-        normalize(op, state, source, op.inputs, floats(scratch))
-        source = floats(scratch)
-    target = int16s(state.quantized) + row * op.matrix.columns
-    floats(state.quantized_scales)[row] = quantize(source, op.inputs, target, LARGEST_NORM)
-    if op.matrix.fine_columns:
-        copies = target + (op.matrix.columns - FINE_COLUMNS)
-        for index in range(FINE_COLUMNS):
-            copies[index] = target[int32s(op.matrix.fine_columns)[index]]
-
-
 @inlined
 def _activation(kind: int, x: Vector) -> Vector:
     if kind == ActivationCode.TANH_GELU:
@@ -100,14 +77,32 @@ def _activation(kind: int, x: Vector) -> Vector:
 
 
 @kernel
-def activate(op: Record, state: Record, row: int) -> None:
-    """In place. A gate's other half is spoilt only where it has already been read."""
-    values = floats(op.target) + row * op.target_stride
-    for start in range(0, op.outputs, LANES):
-        result = _activation(state.activation, load(values + start))
-        if state.gated:
-            result = result * load(values + (op.outputs + start))
-        store(values + start, result)
+def _activate(state: Record, row: Pointer, width: int, target: Pointer) -> None:
+    for start in range(0, width, LANES):
+        values = _activation(state.activation, load(row + start))
+        store(target + start, values * load(row + (width + start)) if state.gated else values)
+
+
+@kernel
+def quantize_row(op: Record, state: Record, row: int, scratch: int) -> None:
+    """Make a row ready for `multiply`."""
+    source = floats(op.source) + row * op.source_stride
+    if op.norm_weight:
+        normalize(op, state, source, op.inputs, floats(scratch))
+        source = floats(scratch)
+        for start in range(0, op.inputs, LANES):
+            store(source + start, load(source + start) * load(floats(op.matrix.damping) + start))
+    elif op.activate:
+        _activate(state, source, op.inputs, floats(scratch))
+        source = floats(scratch)
+    matrix, scales = op.matrix, floats(state.quantized_scales)
+    target = row_of(int16s(state.quantized), matrix.row_size, row)
+    if matrix.multipliers:
+        work = floats(scratch) + padded(op.inputs)
+        scales[row] = quantize_groups(matrix, source, ACTIVATIONS, target, work)
+    else:
+        scales[row] = quantize(source, op.inputs, target, LARGEST_NORM, LARGEST_ACTIVATION)
+        int32s(state.surpluses)[row] = surplus_of(target, matrix.columns)
 
 
 @kernel

@@ -21,7 +21,7 @@ from inkstream.backends.cpu.memory import (
 )
 from inkstream.backends.cpu.products import multiply
 from inkstream.backends.cpu.records import Kind, Record, Records
-from inkstream.backends.cpu.rows import activate, embed, keep_drawn, quantize_row
+from inkstream.backends.cpu.rows import embed, keep_drawn, quantize_row
 from inkstream.backends.cpu.sampler import draw_token
 from inkstream.backends.cpu.vectors import LANES, padded
 
@@ -31,6 +31,9 @@ COUNTER_BYTES = 3 * CACHE_LINE
 
 WAKE_UP, DISMISSED = range(2)
 """What a sleeping thread may read from its pipe."""
+
+SHARING = CACHE_LINE // (2 * LANES)
+"""So many quantized rows share their cache lines, and are best written by one thread."""
 
 TASKS_PER_THREAD = 3
 SPINS_BEFORE_YIELDING = 2000
@@ -58,6 +61,8 @@ def _plan(program: Records, state: Record) -> int:
             op.units = padded(op.outputs) // LANES if rows else 0
         elif op.kind == Kind.STORE or op.kind == Kind.ATTEND:
             op.units = state.block_count * state.key_heads
+        elif op.kind == Kind.QUANTIZE:
+            op.units = -(-rows // SHARING)
         else:
             op.units = state.block_count if op.kind == Kind.EMBED else rows
         op.first_task = total
@@ -97,9 +102,8 @@ def _do_task(
         elif op.kind == Kind.EMBED:
             embed(op, state, blocks[unit])
         elif op.kind == Kind.QUANTIZE:
-            quantize_row(op, state, unit, scratch)
-        elif op.kind == Kind.ACTIVATE:
-            activate(op, state, unit)
+            for row in range(unit * SHARING, min((unit + 1) * SHARING, _rows(op, state))):
+                quantize_row(op, state, row, scratch)
         elif op.kind == Kind.KEEP_DRAWN:
             keep_drawn(op, unit, draws[unit])
         elif op.kind == Kind.DRAW:

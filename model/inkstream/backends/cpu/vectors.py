@@ -136,7 +136,6 @@ def _conversion(result: Any, instruction: str) -> Callable[[Vector], Vector]:
 to_floats = _conversion(FLOATS, "sitofp")
 to_integers = _conversion(INTEGERS, "fptosi")
 narrow = _conversion(_VectorType(types.int16), "trunc")
-widen = _conversion(INTEGERS, "zext")
 bits_of = _conversion(INTEGERS, "bitcast")
 from_bits = _conversion(FLOATS, "bitcast")
 
@@ -167,14 +166,15 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     return FLOATS(left, right, addend), _lanewise(FLOATS, _float_function("fmuladd"))
 
 
-@intrinsic
-def magnitude(_: Any, vector: Any) -> Any:
-    return FLOATS(vector), _lanewise(FLOATS, _float_function("fabs"))
+def _float_operation(name: str) -> Callable[[Vector], Vector]:
+    @intrinsic
+    def operate(_: Any, vector: Any) -> Any:
+        return FLOATS(vector), _lanewise(FLOATS, _float_function(name))
+
+    return operate
 
 
-@intrinsic
-def rounded(_: Any, vector: Any) -> Any:
-    return FLOATS(vector), _lanewise(FLOATS, _float_function("rint"))
+magnitude, rounded, ceiling, square_root = map(_float_operation, ("fabs", "rint", "ceil", "sqrt"))
 
 
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[[Vector], float]:
@@ -187,12 +187,18 @@ def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[[Vector], fl
                 rest = combine(builder, low, shuffle(builder, rest, rest, [*range(half, 2 * half)]))
             return builder.extract_element(rest, cgutils.int32_t(0))
 
-        return types.float32(FLOATS), emit
+        return vector.element(vector), emit
 
     return reduce
 
 
-lane_sum = _reduction(ir.IRBuilder.fadd)
+def _add(builder: Any, first: Any, second: Any) -> Any:
+    return (builder.add if isinstance(first.type.element, ir.IntType) else builder.fadd)(
+        first, second
+    )
+
+
+lane_sum = _reduction(_add)
 lane_max = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
