@@ -1,11 +1,13 @@
 """Guessing ahead saves steps, and changes nothing else."""
 
+from dataclasses import replace
+
 import pytest
 
 from inkstream import GenerateOptions
 from inkstream.engine.guessing import guess_next
-from tests.support.backends import Watched, random_ids
-from tests.support.models import tiny_model
+from tests.support.backends import Watched, model_on, random_ids, scripted_backend
+from tests.support.models import TINY, tiny_model
 
 FEW_TOKENS = {"logit_bias": {1: 21, 2: 20, 3: 18}, "logprobs": 2, "max_new_tokens": 90}
 
@@ -58,3 +60,21 @@ def test_answers_are_the_same_in_fewer_steps(precision):
     guessed, guessed_steps = run(4, precision, requests)
     assert guessed == plain
     assert guessed_steps < 0.8 * plain_steps
+
+
+@pytest.mark.parametrize(("vocabulary", "guesses"), [(1_000, False), (600_000, True)])
+def test_only_a_model_too_large_for_the_caches_guesses(vocabulary, guesses):
+    config = replace(TINY, vocab_size=vocabulary)
+    with tiny_model(config, device="cpu", wrap=Watched) as model:
+        model.generate([1, 2, 3], **FEW_TOKENS)
+        assert ([4] in model.engine.backend.steps) == guesses
+
+
+def test_a_draw_after_a_wrong_guess_is_the_next_guess_for_its_place():
+    backend, spans = scripted_backend([5, 6, 7, 8, 9, 7, *range(20, 40)]), []
+    backend.capacity, launch = replace(backend.capacity, cheap_rows=4), backend.launch
+    backend.launch = lambda step: spans.append(step.spans[0].tokens) or launch(step)
+    with model_on(backend) as model:
+        tokens = model.generate([5, 1, 2, 3], max_new_tokens=7).tokens
+    assert spans[1:3] == [[5, 1, 2, 3], [6, 7, 8, 9]]
+    assert [token.id for token in tokens[:4]] == [5, 6, 7, 20]

@@ -87,10 +87,13 @@ def test_without_the_cache(start, alone):
         assert model.engine.backend.rows > 20 * LEAST_ROWS
 
 
+@pytest.mark.parametrize("cheap_rows", [0, 4], ids=["plain", "guessing"])
 @pytest.mark.parametrize(("cache_scope", "pages"), [(None, 33), ("", 21)], ids=["own", "shared"])
-def test_after_preemption(start, alone, cache_scope, pages):
+def test_after_preemption(start, alone, cache_scope, pages, cheap_rows, tuned_backend):
     """The first two prompts fit the pool together, but their answers do not."""
-    with start(pages=pages) as model:
+    if cheap_rows and tuned_backend["device"] == "cuda":
+        pytest.skip("an asynchronous back end never guesses")
+    with start(pages=pages, cheap_rows=cheap_rows) as model:
         completions = together(model, REQUESTS[:2], cache_scope)
         computed_once = sum(
             usage.prompt_tokens - usage.cached_tokens + usage.completion_tokens - 1

@@ -19,18 +19,19 @@ def next_token(window):
 class Bench:
     """Runs plans as a back end would. A slot holds all the tokens that made it."""
 
-    def __init__(self, pages=100, max_batch=8, chunk_tokens=1000):
-        self.capacity = Capacity(max_batch, chunk_tokens)
+    def __init__(self, pages=100, max_batch=8, chunk_tokens=1000, cheap_rows=0):
+        self.capacity = Capacity(max_batch, chunk_tokens, cheap_rows=cheap_rows)
         self.scheduler = Scheduler(PagePool(pages), self.capacity, CONTEXT)
         self.slots = {}
+        self.prompt_lengths = {}
         self.drawn = {}
         """For each unfinished sequence, the next place that must be drawn."""
 
     def submit(self, prompt, new_tokens=1, scope=None, use_cache=True, scored=False):
         limit, target = len(prompt) + new_tokens, 1 if scored else len(prompt)
         scope = scope if use_cache and limit <= CONTEXT else None
-        sequence = Sequence(list(prompt), limit, target, use_cache, scope)
-        self.drawn[sequence] = target
+        sequence = Sequence(list(prompt), limit, target, use_cache, scope, guessable=use_cache)
+        self.drawn[sequence], self.prompt_lengths[sequence] = target, len(prompt)
         self.scheduler.add(sequence)
         return sequence
 
@@ -49,10 +50,12 @@ class Bench:
         rows = [target.row for target in plan.targets]
         assert rows == sorted(set(rows))
         for sequence, place, row in plan.targets:
+            if place >= len(sequence.tokens):
+                continue  # it followed a wrong guess
             assert place == self.drawn[sequence]
             assert windows[row] == sequence.tokens[:place][-CONTEXT:]
-            if sequence.tokens[place] < 0:
-                sequence.tokens[place] = next_token(windows[row])
+            if place >= self.prompt_lengths[sequence]:
+                sequence.settle(place, next_token(windows[row]))
             self.drawn[sequence] += 1
             if place + 1 == sequence.limit:
                 del self.drawn[sequence]
@@ -89,6 +92,7 @@ class Traffic(RuleBasedStateMachine):
         pages=st.integers(5, 8),
         max_batch=st.sampled_from([6, 3, 1]),
         chunk_tokens=st.sampled_from([7, 16, 50, 200]),
+        cheap_rows=st.sampled_from([4, 0]),
     )
     def start(self, **sizes):
         self.bench = Bench(**sizes)
@@ -154,6 +158,13 @@ def test_a_long_prompt_is_cut_into_chunks_and_never_stalls_a_stream():
     assert bench.step() == [2]
     bench.submit([0] * 70, new_tokens=2)
     assert bench.finish() == [[1, 30], [1, 30], [1, 10], [1, 1], [1]]
+
+
+def test_spare_rows_are_shared_out_as_guesses_and_may_open_a_page():
+    bench = Bench(cheap_rows=4)
+    for _ in range(2):
+        bench.submit([0] * (PAGE_SIZE - 1), new_tokens=6)
+    assert bench.finish() == [[15, 15], [2, 2], [2, 2], [1, 1]]
 
 
 def test_a_waiting_sequence_takes_the_first_free_seat_in_order():

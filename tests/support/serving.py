@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from contextlib import contextmanager
-from dataclasses import replace
 
 from inkstream_server.app import create_app
 from inkstream_server.hosting import bind, create_server, url_of
@@ -62,7 +61,6 @@ class Gate:
 
     def around(self, backend):
         launch = backend.launch
-        backend.capacity = replace(backend.capacity, cheap_rows=0)  # so that a step is one token
 
         def gated_launch(step):
             with self._changed:

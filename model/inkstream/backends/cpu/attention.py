@@ -12,6 +12,7 @@ from inkstream.backends.cpu.leaves import (
     KEYS,
     VALUES,
     Leaves,
+    fetch_again,
     fetch_ahead,
     key_panel,
     key_plane,
@@ -22,7 +23,7 @@ from inkstream.backends.cpu.leaves import (
     value_scales,
 )
 from inkstream.backends.cpu.maths import exp
-from inkstream.backends.cpu.memory import Pointer, floats, int16s
+from inkstream.backends.cpu.memory import Pointer, floats, int16s, prefetch
 from inkstream.backends.cpu.panels import LINE, SPACING, TILE
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.tiles import add_to_row, add_to_tile, empty_tile
@@ -55,7 +56,8 @@ class Queries(NamedTuple):
     rows: int
     pages: int
     """As many as the last of them sees. With 16 positions in each, they make a length of P."""
-    prefetching: bool
+    first_reading: bool
+    """Whether the leaves have to come from memory."""
     integers: Pointer  # [D / 16, TILE, 16]
     scores: Pointer  # [TILE, P]
     weights: Pointer  # [pages, TILE, 16]
@@ -73,8 +75,12 @@ def _score(leaves: Leaves, queries: Queries) -> None:
     """The scores still lack each query's own scale."""
     size, plane, length = leaves.size, key_plane(leaves), queries.pages * PAGE_SIZE
     for page in range(queries.pages):
-        if queries.prefetching:
+        if queries.first_reading:
             fetch_ahead(leaves, page, queries.pages, KEYS)
+        elif page + 1 < queries.pages:
+            prefetch(key_scales(leaves, page + 1))
+            prefetch(value_scales(leaves, page + 1))
+            fetch_again(key_panel(leaves, page + 1), size)
         keys, scales = key_panel(leaves, page), load(key_scales(leaves, page))
         target = queries.scores + page * PAGE_SIZE
         if queries.rows == 1:
@@ -134,7 +140,7 @@ def _mix(leaves: Leaves, queries: Queries) -> None:
     for first in range(0, queries.pages, STRETCH_PAGES):
         stretch = range(first, min(first + STRETCH_PAGES, queries.pages))
         units = queries.scores + first * PAGE_SIZE
-        if queries.prefetching:
+        if queries.first_reading:
             for page in stretch:
                 fetch_ahead(leaves, page, queries.pages, VALUES)
         for column in range(0, size, LANES):
@@ -150,6 +156,8 @@ def _mix(leaves: Leaves, queries: Queries) -> None:
                 for page in stretch:
                     weights = queries.weights + page * SPACING
                     values = value_panel(leaves, page, column)
+                    later = min(page + STRETCH_PAGES, queries.pages - 1)
+                    fetch_again(value_panel(leaves, later, column), LANES)
                     sums = add_to_tile(sums, weights, values, LINE)
                 _add_scaled(target, sums[0], units[0])
                 _add_scaled(target + size, sums[1], units[length])
@@ -158,11 +166,11 @@ def _mix(leaves: Leaves, queries: Queries) -> None:
 
 
 @inlined
-def _queries(count: int, pages: int, prefetching: bool, size: int, scratch: int) -> Queries:
+def _queries(count: int, pages: int, first_reading: bool, size: int, scratch: int) -> Queries:
     length = pages * PAGE_SIZE
     mixed, integers = floats(scratch), int16s(scratch + 4 * TILE * (size + length))
     scores, weights = mixed + TILE * size, integers + TILE * size
-    return Queries(count, pages, prefetching, integers, scores, weights, mixed)
+    return Queries(count, pages, first_reading, integers, scores, weights, mixed)
 
 
 @kernel

@@ -14,16 +14,19 @@ from inkstream.backends.cpu.leaves import leaf_bytes
 from inkstream.backends.cpu.packing import row_size, work_size
 from inkstream.backends.cpu.panels import TILE
 from inkstream.backends.cpu.recorder import Recorder
-from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, ActivationCode
+from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, ActivationCode, Kind
 from inkstream.backends.cpu.tasks import COUNTER_BYTES, work
 from inkstream.backends.cpu.team import Team
 from inkstream.backends.decoder import Decoder
-from inkstream.backends.interface import Capacity, Span, Step, pages_for
+from inkstream.backends.interface import MEBIBYTE, Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
 from inkstream.config import GptConfig
 from inkstream.sampling.draw import Drawn
 
 logger = logging.getLogger(__name__)
+
+CACHED_BYTES = 32 * MEBIBYTE
+"""More weights than this stream from memory, and then a whole tile of rows costs little more."""
 
 
 class CpuBackend:
@@ -36,7 +39,6 @@ class CpuBackend:
     ) -> None:
         self.precision = precision
         self.config = config
-        self.capacity = replace(capacity, cheap_rows=TILE)
         page_bytes = config.layers * config.key_heads * leaf_bytes(config.head_size)
         self.pages = capacity.pages(config, page_bytes)
 
@@ -47,6 +49,9 @@ class CpuBackend:
         recorder = Recorder(config, precision, rows, arena)
         self._logits = Decoder(recorder, config, weights).forward()
         self._program = recorder.program(self._logits)
+        matrices = self._program["matrix"][self._program["kind"] == Kind.MULTIPLY]
+        streams = 2 * matrices["outputs"] @ matrices["columns"] > CACHED_BYTES
+        self.capacity = replace(capacity, cheap_rows=TILE if streams else 0)
 
         self._tokens = np.zeros(rows, np.int32)
         self._page_tables = np.zeros(capacity.max_batch * pages_for(config.max_positions), np.int32)

@@ -113,6 +113,13 @@ def fetch_ahead(leaves: Leaves, page: int, pages: int, half: int) -> None:
     prefetch(int8s(leaf + CACHE_LINE))
 
 
+@inlined
+def fetch_again(panel: Pointer, width: int) -> None:
+    """Prefetch keys or values that were read a moment ago. A long context outgrows near caches."""
+    for start in range(0, PAGE_SIZE * width, LINE):
+        prefetch(panel + start)
+
+
 @kernel
 def quantize_head(
     op: Record, state: Record, head: Pointer, position: int, work: Pointer, target: Pointer
