@@ -58,7 +58,7 @@ class Capacity:
     threads: int = 1
     kv_cache_mb: int | None = None
     cheap_rows: int = 0
-    """A step of up to this many rows takes little longer than one. 0 if it is asynchronous."""
+    """A step of up to this many rows takes little longer than one. Asynchronous back ends say 0."""
 
     @property
     def max_rows(self) -> int:

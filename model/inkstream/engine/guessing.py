@@ -32,6 +32,9 @@ def _follower(tokens: "array[int]") -> int | None:
     """What followed the latest of the longest runs that the tokens also end in."""
     history, size = tokens.tobytes(), tokens.itemsize
     for length in MATCH_LENGTHS:
-        if (found := history.rfind(history[-length * size :], 0, -size)) >= 0:
-            return tokens[found // size + length]
+        run, end = history[-length * size :], len(history) - size
+        while (found := history.rfind(run, 0, end)) >= 0:
+            if found % size == 0:
+                return tokens[found // size + length]
+            end = found + len(run) - 1  # those bytes straddle tokens
     return None

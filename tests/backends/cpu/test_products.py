@@ -67,10 +67,30 @@ def test_every_count_of_rows_gives_the_same_bits(precision):
     assert torch.equal(*(logits_at(precision, model, ids, each) for each in (counts, [1])))
 
 
-def test_a_few_huge_gains_do_not_blur_the_other_inputs():
+@pytest.mark.parametrize("precision", ERRORS)
+def test_weights_whose_squares_underflow_do_not_overflow_a_sum(precision):
+    weights = torch.logspace(-17, -28, 12)[:, None].expand(12, 4100)
+    model = multiplier(torch.ones(12, 4100), weights)
+    logits = logits_at(precision, model, [0], [1])
+    torch.testing.assert_close(logits, model(torch.tensor([[0]]))[0], rtol=0.02, atol=1e-17)
+    assert (logits >= 0).all()
+
+
+@pytest.mark.parametrize(("precision", "largest_error"), [(16, 0.01), (8, 0.2)])
+@pytest.mark.parametrize("first_half", [1, 1e-6, 0])
+def test_a_few_huge_gains_do_not_blur_the_other_inputs(first_half, precision, largest_error):
     rows = torch.randn(64, 256, generator=torch.Generator().manual_seed(0))
-    rows[:, :3] *= 0.1
-    gain = torch.ones(256).index_fill(0, torch.arange(3), 1000)
+    rows[:, -3:] *= 0.1
+    gain = torch.tensor([first_half] * 128 + [1] * 125 + [1000] * 3)
     model, ids = multiplier(rows, None, gain), list(range(len(rows)))
-    errors = logits_at(16, model, ids, [len(ids)]) - model(torch.tensor([ids]))[0]
-    assert errors.std() < 0.015
+    errors = logits_at(precision, model, ids, [len(ids)]) - model(torch.tensor([ids]))[0]
+    assert errors.std() < largest_error
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+def test_torchs_default_dtype_changes_nothing(dtype, request):
+    model = multiplier(extreme_rows(33), None)
+    expected = logits_at(8, model, [0, 1, 2], [3])
+    torch.set_default_dtype(dtype)
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    assert torch.equal(logits_at(8, model, [0, 1, 2], [3]), expected)

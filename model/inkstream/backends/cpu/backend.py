@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from inkstream.backends.cpu import attention, products, sampler
+from inkstream.backends.cpu import attention, products, rows, sampler
 from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.compiler import is_compiled
 from inkstream.backends.cpu.leaves import leaf_bytes
-from inkstream.backends.cpu.packing import row_size, work_size
+from inkstream.backends.cpu.operands import row_size
 from inkstream.backends.cpu.panels import TILE
 from inkstream.backends.cpu.recorder import Recorder
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, ActivationCode, Kind
@@ -44,24 +44,24 @@ class CpuBackend:
 
         if not is_compiled(work):
             logger.info("Compiling the CPU kernels. Later starts will skip this")
-        rows = capacity.max_rows
+        max_rows = capacity.max_rows
         self._arena = arena = Arena()
-        recorder = Recorder(config, precision, rows, arena)
+        recorder = Recorder(config, precision, max_rows, arena)
         self._logits = Decoder(recorder, config, weights).forward()
         self._program = recorder.program(self._logits)
         matrices = self._program["matrix"][self._program["kind"] == Kind.MULTIPLY]
         streams = 2 * matrices["outputs"] @ matrices["columns"] > CACHED_BYTES
         self.capacity = replace(capacity, cheap_rows=TILE if streams else 0)
 
-        self._tokens = np.zeros(rows, np.int32)
+        self._tokens = np.zeros(max_rows, np.int32)
         self._page_tables = np.zeros(capacity.max_batch * pages_for(config.max_positions), np.int32)
-        self._blocks = np.zeros(rows, BLOCK)
-        self._draws = np.zeros(rows, DRAW)
-        self._results = np.zeros((rows, RESULT_WORDS), np.int32)
+        self._blocks = np.zeros(max_rows, BLOCK)
+        self._draws = np.zeros(max_rows, DRAW)
+        self._results = np.zeros((max_rows, RESULT_WORDS), np.int32)
         widest = max(config.dimension, config.query_width, config.mlp_width)
         scratch_bytes = max(
-            4 * work_size(widest),
-            products.scratch_bytes(rows),
+            rows.scratch_bytes(widest),
+            products.scratch_bytes(max_rows),
             attention.scratch_bytes(config.head_size, config.max_positions),
             sampler.scratch_bytes(config.vocab_size),
         )
@@ -82,9 +82,9 @@ class CpuBackend:
             "results": self._results.ctypes.data,
             "counters": arena.reserve(COUNTER_BYTES),
             "kv": arena.reserve_lazily(self.pages * page_bytes),
-            "quantized": arena.reserve(2 * (rows + TILE) * row_size(widest, precision)),
-            "quantized_scales": arena.reserve(4 * rows),
-            "surpluses": arena.reserve(4 * rows),
+            "quantized": arena.reserve(2 * (max_rows + TILE) * row_size(widest, precision)),
+            "quantized_scales": arena.reserve(4 * max_rows),
+            "surpluses": arena.reserve(4 * max_rows),
             "scratch": arena.reserve(capacity.threads * scratch_bytes),
             "scratch_bytes": scratch_bytes,
         }.items():
@@ -105,8 +105,8 @@ class CpuBackend:
 
     def logits(self) -> Tensor:
         logits, count = self._logits, int(self._state["draw_count"])
-        rows = self._arena.floats(logits.address, count * logits.stride)
-        return rows.view(count, logits.stride)[:, : logits.width].clone()
+        values = self._arena.floats(logits.address, count * logits.stride)
+        return values.view(count, logits.stride)[:, : logits.width].clone()
 
     def close(self) -> None:
         self._team.close()
@@ -117,8 +117,8 @@ class CpuBackend:
         blocks = []
         for span in spans:
             for offset in range(0, len(span.tokens), BLOCK_ROWS):
-                rows = min(BLOCK_ROWS, len(span.tokens) - offset)
-                blocks.append((len(tokens) + offset, rows, span.start + offset, len(pages)))
+                count = min(BLOCK_ROWS, len(span.tokens) - offset)
+                blocks.append((len(tokens) + offset, count, span.start + offset, len(pages)))
             tokens += span.tokens
             pages += span.pages
         self._tokens[: len(tokens)] = tokens

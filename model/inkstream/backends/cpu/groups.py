@@ -1,25 +1,31 @@
 """Precision 8: weights and activations as bytes, times a whole number for each group of 16.
 
 A row is read as 16 stripes, end to end, and a group is one place in all of them, so that each lane
-of a vector works on a group of its own. Two groups' products are summed in one int16. Their norms
-are kept small enough for that, by the same Cauchy-Schwarz as in `quantize.py`.
+of a vector works on a group of its own. The dot product of a group of weights with a group of
+activations is summed in an int16, and their norms are kept small enough for that.
 
-The 16 most sensitive inputs are taken out of their groups, and stay 16 bits wide. A row is these
-fine inputs, and then a block of int16 for every 16 groups:
+Sixteen fine inputs are taken out of their groups, and stay 16 bits wide: after a norm, those that
+it makes largest. A quantized row is the fine inputs, and then a block of int16 for every 16 groups:
 
     two stripes' bytes [PLANES, 16 groups]    multipliers [16]    corrections [16]
 
-The processor wants one side unsigned, so a weight is stored with 128 added. A correction is what
-takes that out of an activation group's sum again. In a panel, the fine inputs are line 0, and each
-further line is two groups. Their multipliers lie apart, as [panels, lines, 16 outputs, 2 groups].
+A weight is stored with 128 added, and an activation group's correction takes that out of its sum.
+In a panel, the fine inputs are line 0, and each further line is two groups. Their multipliers lie
+apart, as bytes [panels, lines, 16 outputs, 2 groups].
 """
-
-from typing import NamedTuple
 
 from inkstream.backends.cpu.compiler import inlined, kernel, shared
 from inkstream.backends.cpu.memory import Pointer, int32s, uint8s
-from inkstream.backends.cpu.panels import LINE, PLANES, SPACING, TILE, element_of, place_in_panel
-from inkstream.backends.cpu.quantize import LARGEST_ELEMENT, LARGEST_NORM, finest_scale
+from inkstream.backends.cpu.panels import (
+    LINE,
+    PLANES,
+    SPACING,
+    TILE,
+    element_of,
+    panel_of,
+    place_in_panel,
+)
+from inkstream.backends.cpu.quantize import LARGEST_ELEMENT, LARGEST_NORM, Side, least_scale
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.vectors import (
     LANES,
@@ -52,18 +58,18 @@ LARGEST_ROW_NORM = 0.96 * LARGEST_NORM  # rounding to bytes can add up to 3%
 UNSIGNED_ZERO = 128
 
 
-class Side(NamedTuple):
-    group_norm: float
-    """The two sides' multiply to less than 2^15, even after rounding has added 2 to each."""
-    zero: int
-
-
-WEIGHTS, ACTIVATIONS = Side(220.0, UNSIGNED_ZERO), Side(145.0, 0)
-
-
 @shared
 def groups_in(inputs: int) -> int:
     return 2 * -(-inputs // (2 * STRIPES))
+
+
+def columns_for(inputs: int) -> int:
+    return FINE_INPUTS + groups_in(inputs) * PLANES
+
+
+def work_size(inputs: int) -> int:
+    """How many floats `quantize_groups` works in."""
+    return FINE_INPUTS + padded(groups_in(inputs)) + STRIPES * groups_in(inputs) + LANES
 
 
 def row_size(inputs: int) -> int:
@@ -84,20 +90,21 @@ def multipliers_of(matrix: Record, output: int) -> Pointer:
 
 
 @inlined
-def _finest_steps(values: Pointer, groups: int, side: Side) -> Vector:
+def _least_steps(values: Pointer, groups: int, side: Side) -> Vector:
     """For each of 16 groups, the least that a byte's unit can be worth."""
     squares = peaks = splat(0.0)
     for stripe in range(0, STRIPES, 2):
         low, high = load(values + stripe * groups), load(values + (stripe + 1) * groups)
         squares = multiply_add(low, low, multiply_add(high, high, squares))
         peaks = maximum(maximum(magnitude(low), magnitude(high)), peaks)
-        if not side.zero:  # or their products with two unsigned bytes could overflow
+        if not side.unsigned:  # or their products with two unsigned bytes could overflow
             peaks = maximum(magnitude(low + high), peaks)
     return maximum(square_root(squares) * (1 / side.group_norm), peaks * (1 / LARGEST_BYTE))
 
 
 @inlined
-def _write_block(values: Pointer, groups: int, units: Vector, zero: int, block: Pointer) -> None:
+def _write_block(values: Pointer, groups: int, units: Vector, side: Side, block: Pointer) -> None:
+    zero = UNSIGNED_ZERO if side.unsigned else 0
     inverse, total = 1.0 / units, splat(0)
     for plane in range(PLANES):
         low = to_integers(rounded(load(values + 2 * plane * groups) * inverse))
@@ -111,7 +118,7 @@ def _write_block(values: Pointer, groups: int, units: Vector, zero: int, block: 
 def quantize_groups(
     matrix: Record, row: Pointer, side: Side, target: Pointer, work: Pointer
 ) -> float:
-    """Write a row as this module describes it, and return its scale. `work` is two rows long."""
+    """Write a row as this module describes it, and return its scale."""
     width, groups = matrix.inputs, groups_in(matrix.inputs)
     fine, steps, values = work, work + FINE_INPUTS, work + (FINE_INPUTS + padded(groups))
     for start in range(0, STRIPES * groups + LANES, LANES):
@@ -122,10 +129,10 @@ def quantize_groups(
 
     widest = splat(0.0)
     for first in range(0, groups, LANES):
-        own = _finest_steps(values + first, groups, side)
+        own = _least_steps(values + first, groups, side)
         store(steps + first, own)
         widest = maximum(where(lane_numbers() < groups - first, own, 0.0), widest)
-    scale = finest_scale(row, width, LARGEST_ROW_NORM, LARGEST_ELEMENT)
+    scale = least_scale(row, width, LARGEST_ROW_NORM, LARGEST_ELEMENT)
     if scale < lane_max(widest) / (LARGEST_MULTIPLIER - 0.5):
         scale = lane_max(widest) / (LARGEST_MULTIPLIER - 0.5)
 
@@ -134,12 +141,13 @@ def quantize_groups(
         block = line_of(target, 1 + first // 2)
         multipliers = maximum(ceiling(load(steps + first) * (1 / scale)), splat(1.0))
         store(block + MULTIPLIERS, narrow(to_integers(multipliers)))
-        _write_block(values + first, groups, multipliers * scale, side.zero, block)
+        _write_block(values + first, groups, multipliers * scale, side, block)
     return scale
 
 
 @kernel
-def place_groups(matrix: Record, row: Pointer, panel: Pointer, plane: int, output: int) -> None:
+def place_groups(matrix: Record, output: int, row: Pointer) -> None:
+    panel, plane = panel_of(matrix, output), matrix.plane
     place_in_panel(row, FINE_INPUTS, panel, plane, output)
     multipliers = multipliers_of(matrix, output)
     for line in range(1, matrix.columns // LANES):
@@ -151,8 +159,9 @@ def place_groups(matrix: Record, row: Pointer, panel: Pointer, plane: int, outpu
 
 
 @kernel
-def read_groups(matrix: Record, panel: Pointer, plane: int, output: int, target: Pointer) -> None:
+def read_groups(matrix: Record, output: int, target: Pointer) -> None:
     """An output's weights, which still lack their scale."""
+    panel, plane = panel_of(matrix, output), matrix.plane
     multipliers, groups = multipliers_of(matrix, output), groups_in(matrix.inputs)
     for group in range(groups):
         pairs = element_of(panel, plane, output, (1 + group // 2) * LANES + group % 2)

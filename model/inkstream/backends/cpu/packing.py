@@ -10,94 +10,80 @@ from torch.nn.functional import pad
 from inkstream.backends.cpu import groups
 from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.compiler import entry_point
-from inkstream.backends.cpu.groups import (
-    FINE_INPUTS,
-    WEIGHTS,
-    groups_in,
-    place_groups,
-    quantize_groups,
-)
+from inkstream.backends.cpu.groups import FINE_INPUTS
 from inkstream.backends.cpu.memory import floats, int16s, int32s
-from inkstream.backends.cpu.panels import PLANES, TILE, panel_of, place_in_panel, plane_size
-from inkstream.backends.cpu.quantize import LARGEST_NORM, LARGEST_WEIGHT, quantize, surplus_of
+from inkstream.backends.cpu.operands import place_weights, quantize_operand, row_size
+from inkstream.backends.cpu.panels import PLANES, TILE, plane_size
+from inkstream.backends.cpu.quantize import WEIGHTS
 from inkstream.backends.cpu.records import MATRIX, Records
 from inkstream.backends.cpu.vectors import LANES, padded
 from inkstream.backends.decoder import Norm
 
 BATCH_ROWS = 256  # converted to float32 at a time
-LARGEST_BOOST = 16
-"""Large inputs are damped and their weights boosted, or they would set a whole row's scale.
-
-More than this would blur the other columns of token vectors, which are read from a tied head.
-"""
+STRONGEST_DAMPING = 1 / 16  # more would blur the rest of a tied head's token vectors
 
 
 class Matrix(NamedTuple):
     """A `MATRIX` record."""
 
+    precision: int
     outputs: int
     inputs: int
     columns: int
+    plane: int
     row_size: int
     weights: int
     scales: int
+    surpluses: int
     damping: int
-    surpluses: int = 0
-    multipliers: int = 0
-    fine_inputs: int = 0
-
-
-def row_size(inputs: int, precision: int) -> int:
-    """How many int16 a quantized row takes."""
-    return padded(inputs) if precision == 16 else groups.row_size(inputs)
-
-
-def work_size(inputs: int) -> int:
-    """How many floats a thread needs to norm and quantize a row."""
-    return 3 * int(padded(inputs)) + 6 * LANES
+    multipliers: int
+    fine_inputs: int
 
 
 def pack(weight: Tensor, norm: Norm | None, precision: int, arena: Arena) -> Matrix:
     outputs, inputs = weight.shape
-    sizes = _input_sizes(inputs, norm)
-    boosts = sizes.clamp(1, LARGEST_BOOST)
-    columns = padded(inputs) if precision == 16 else FINE_INPUTS + groups_in(inputs) * PLANES
+    largest_inputs, damping = _outliers(inputs, norm)
+    grouped = precision == 8
+    columns = groups.columns_for(inputs) if grouped else padded(inputs)
+    plane = plane_size(outputs, columns)
     matrix = Matrix(
+        precision,
         outputs,
         inputs,
         columns,
+        plane,
         row_size(inputs, precision),
-        weights=arena.reserve(2 * PLANES * plane_size(outputs, columns)),
+        weights=arena.reserve(2 * PLANES * plane),
         scales=arena.reserve(4 * padded(outputs)),
-        damping=arena.keep(1 / boosts),
+        surpluses=arena.reserve(4 * padded(outputs)),
+        damping=arena.keep(damping),
+        multipliers=arena.reserve(padded(outputs) * groups.groups_in(inputs)) if grouped else 0,
+        fine_inputs=arena.keep(largest_inputs) if grouped else 0,
     )
-    if precision == 16:
-        matrix = matrix._replace(surpluses=arena.reserve(4 * padded(outputs)))
-    else:
-        largest = pad(sizes, (0, padded(inputs) - inputs)).argsort(descending=True, stable=True)
-        matrix = matrix._replace(
-            multipliers=arena.reserve(padded(outputs) * groups_in(inputs)),
-            fine_inputs=arena.keep(largest[:FINE_INPUTS].int()),
-        )
     record = np.array([matrix], MATRIX)
-    batch = torch.zeros(BATCH_ROWS + LANES, inputs)  # kernels read a vector past a row's end
-    row, work = (
-        torch.empty(TILE * matrix.row_size, dtype=torch.int16),
-        torch.empty(work_size(inputs)),
-    )
+    batch = damping.new_zeros(BATCH_ROWS + LANES, inputs)  # kernels read a vector past a row's end
+    row = torch.empty(TILE * matrix.row_size, dtype=torch.int16)
+    work = batch.new_empty(groups.work_size(inputs))
     for first in range(0, outputs, BATCH_ROWS):
         count = min(BATCH_ROWS, outputs - first)
-        torch.mul(weight[first : first + count], boosts, out=batch[:count])
+        torch.mul(weight[first : first + count], 1 / damping, out=batch[:count])
         pack_rows(record, first, count, batch.data_ptr(), row.data_ptr(), work.data_ptr())
     return matrix
 
 
-def _input_sizes(inputs: int, norm: Norm | None) -> Tensor:
-    """A guess, in which 1 is typical. After GPT-2's last norm, a few inputs dwarf the rest."""
-    if norm is None:
-        return torch.ones(inputs)
-    sizes = norm.weight.abs() if norm.bias is None else norm.weight.hypot(norm.bias)
-    return (sizes / sizes.median()).nan_to_num(1, 1)
+def _outliers(inputs: int, norm: Norm | None) -> tuple[Tensor, Tensor]:
+    """The inputs that the norm makes largest, and factors that bring them down to the rest.
+
+    After GPT-2's last norm, a few inputs dwarf the others, and would set a whole row's scale.
+    Weights are divided by the same factors, so the products stay as they were.
+    """
+    sizes = torch.ones(inputs, dtype=torch.float32)
+    if norm:
+        sizes = norm.weight.abs() if norm.bias is None else norm.weight.hypot(norm.bias)
+    ranked = pad(sizes, (0, padded(inputs) - inputs)).sort(descending=True, stable=True)
+    largest_of_rest = ranked.values[min(FINE_INPUTS, inputs - 1)]
+    damping = (largest_of_rest / sizes).nan_to_num(1).clamp(STRONGEST_DAMPING, 1)
+    return ranked.indices[:FINE_INPUTS].int(), damping
 
 
 @entry_point
@@ -106,14 +92,8 @@ def pack_rows(
 ) -> None:
     """Pack float32 rows as outputs `first` onwards, each by way of the row at `quantized`."""
     matrix, row = matrices[0], int16s(quantized)
-    plane, scales = plane_size(matrix.outputs, matrix.columns), floats(matrix.scales)
     for output in range(first, first + count):
         values = floats(source) + (output - first) * matrix.inputs
-        panel = panel_of(int16s(matrix.weights), matrix.columns, output)
-        if matrix.multipliers:
-            scales[output] = quantize_groups(matrix, values, WEIGHTS, row, floats(work))
-            place_groups(matrix, row, panel, plane, output)
-        else:
-            scales[output] = quantize(values, matrix.inputs, row, LARGEST_NORM, LARGEST_WEIGHT)
-            int32s(matrix.surpluses)[output] = surplus_of(row, matrix.columns)
-            place_in_panel(row, matrix.columns, panel, plane, output)
+        scale, surplus = quantize_operand(matrix, values, WEIGHTS, row, floats(work))
+        floats(matrix.scales)[output], int32s(matrix.surpluses)[output] = scale, surplus
+        place_weights(matrix, output, row)

@@ -13,8 +13,9 @@ Rows are multiplied a tile at a time, and those of a tile take turns, so that th
 At 16 bits, a column is an input. For 8 bits, see `groups.py`.
 """
 
-from inkstream.backends.cpu.compiler import inlined, shared
-from inkstream.backends.cpu.memory import Pointer
+from inkstream.backends.cpu.compiler import inlined
+from inkstream.backends.cpu.memory import Pointer, int16s
+from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.vectors import LANES, padded
 
 LINE = 2 * LANES
@@ -25,15 +26,14 @@ SPACING = TILE * LANES
 """From one vector of a quantized row to its next."""
 
 
-@shared
 def plane_size(outputs: int, columns: int) -> int:
     """In elements. The extra lines keep the planes in different cache sets."""
     return padded(outputs) * columns // PLANES + 18 * LINE
 
 
 @inlined
-def panel_of(weights: Pointer, columns: int, output: int) -> Pointer:
-    return weights + output // LANES * (columns * LANES // PLANES)
+def panel_of(matrix: Record, output: int) -> Pointer:
+    return int16s(matrix.weights) + output // LANES * (matrix.columns * LANES // PLANES)
 
 
 @inlined

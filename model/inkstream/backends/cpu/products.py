@@ -1,4 +1,7 @@
-"""Quantized rows times panels. The sums are exact, so the tiling never changes a result."""
+"""Quantized rows times panels. The sums are exact, so the tiling never changes a result.
+
+At 16 bits, `multipliers` is None. numba compiles each case by itself, so testing it costs nothing.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,7 @@ from inkstream.backends.cpu.compiler import inlined, kernel
 from inkstream.backends.cpu.groups import CORRECTIONS, MULTIPLIERS, line_of, multipliers_of
 from inkstream.backends.cpu.memory import Pointer, floats, int16s, int32s, prefetch
 from inkstream.backends.cpu.pairs import dot_halves, load_pairs, multiply_halves, repeat_pair
-from inkstream.backends.cpu.panels import LINE, PLANES, SPACING, TILE, panel_of, plane_size
+from inkstream.backends.cpu.panels import LINE, PLANES, SPACING, TILE, panel_of
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.tiles import (
     Tile,
@@ -33,8 +36,6 @@ LEAD = 4
 
 
 class Panel(NamedTuple):
-    """Kernels take its multipliers apart: None means 16 bits, and is compiled by itself."""
-
     weights: Pointer
     plane: int
     lines: int
@@ -163,21 +164,15 @@ def scratch_bytes(rows: int) -> int:
 def multiply(op: Record, state: Record, rows: int, output: int, scratch: int) -> None:
     """The quantized rows times the panel that begins with `output`."""
     matrix, x, sums = op.matrix, int16s(state.quantized), int32s(scratch)
-    panel = Panel(
-        panel_of(int16s(matrix.weights), matrix.columns, output),
-        plane_size(matrix.outputs, matrix.columns),
-        matrix.columns // LANES,
-        matrix.row_size,
-    )
+    panel = Panel(panel_of(matrix, output), matrix.plane, matrix.columns // LANES, matrix.row_size)
     targets = floats(op.target) + output
-    for row in range(rows):
+    for row in range(rows):  # far apart, and for the head far from any cache
         prefetch(targets + row * op.target_stride)
-    if matrix.multipliers:
+    if matrix.precision == 8:
         _sum_panel(x, rows, panel, multipliers_of(matrix, output), sums)
-        surpluses = splat(0)
     else:
         _sum_panel(x, rows, panel, None, sums)
-        surpluses = load(int32s(matrix.surpluses) + output)
+    surpluses = load(int32s(matrix.surpluses) + output)
     scales = load(floats(matrix.scales) + output)
     bias = load(floats(op.bias) + output) if op.bias else splat(0.0)
     for row in range(rows):

@@ -38,11 +38,14 @@ def _record(integers: str, floats: str = "", *others: Any) -> np.dtype[np.void]:
 
 
 MATRIX = _record(
-    "outputs inputs columns row_size weights scales damping surpluses multipliers fine_inputs"
+    """
+    precision outputs inputs columns plane row_size
+    weights scales surpluses damping multipliers fine_inputs
+    """
 )
-"""An output's weights take `columns` int16, and a quantized row of inputs `row_size`.
+"""In int16, an output's weights take `columns`, a plane `plane`, and a quantized row `row_size`.
 
-Normed inputs are multiplied by `damping`. `surpluses` is for 16 bits, and the last two for 8.
+Normed inputs are multiplied by `damping`. The last two fields are for precision 8 only.
 """
 
 INSTRUCTION = _record(

@@ -2,12 +2,13 @@
 
 import math
 
+from inkstream.backends.cpu import groups
 from inkstream.backends.cpu.compiler import inlined, kernel
-from inkstream.backends.cpu.groups import ACTIVATIONS, quantize_groups, read_groups
 from inkstream.backends.cpu.maths import exact_gelu, silu, tanh_gelu
 from inkstream.backends.cpu.memory import Pointer, floats, int16s, int32s
-from inkstream.backends.cpu.panels import element_of, panel_of, plane_size, row_of
-from inkstream.backends.cpu.quantize import LARGEST_ACTIVATION, LARGEST_NORM, quantize, surplus_of
+from inkstream.backends.cpu.operands import quantize_operand, read_weights
+from inkstream.backends.cpu.panels import row_of
+from inkstream.backends.cpu.quantize import ACTIVATIONS
 from inkstream.backends.cpu.records import ActivationCode, Record
 from inkstream.backends.cpu.vectors import (
     LANES,
@@ -24,25 +25,12 @@ from inkstream.backends.cpu.vectors import (
 
 
 @kernel
-def _unpack(matrix: Record, output: int, target: Pointer) -> None:
-    panel = panel_of(int16s(matrix.weights), matrix.columns, output)
-    plane, scale = plane_size(matrix.outputs, matrix.columns), floats(matrix.scales)[output]
-    if matrix.multipliers:
-        read_groups(matrix, panel, plane, output, target)
-    else:
-        for column in range(matrix.inputs):
-            target[column] = element_of(panel, plane, output, column)[0]
-    for column in range(matrix.inputs):
-        target[column] *= scale * floats(matrix.damping)[column]
-
-
-@kernel
 def embed(op: Record, state: Record, block: Record) -> None:
     """A token's vector is read back from the packed matrix, which a tied head shares."""
     width = op.outputs
     for offset in range(block.rows):
         target = floats(op.target) + (block.first_row + offset) * op.target_stride
-        _unpack(op.matrix, int32s(state.tokens)[block.first_row + offset], target)
+        read_weights(op.matrix, int32s(state.tokens)[block.first_row + offset], target)
         if op.position_table:
             position = floats(op.position_table) + (block.position + offset) * width
             for column in range(width):
@@ -83,6 +71,11 @@ def _activate(state: Record, row: Pointer, width: int, target: Pointer) -> None:
         store(target + start, values * load(row + (width + start)) if state.gated else values)
 
 
+def scratch_bytes(inputs: int) -> int:
+    """What one thread needs for `quantize_row`."""
+    return 4 * (padded(inputs) + groups.work_size(inputs))
+
+
 @kernel
 def quantize_row(op: Record, state: Record, row: int, scratch: int) -> None:
     """Make a row ready for `multiply`."""
@@ -95,14 +88,10 @@ def quantize_row(op: Record, state: Record, row: int, scratch: int) -> None:
     elif op.activate:
         _activate(state, source, op.inputs, floats(scratch))
         source = floats(scratch)
-    matrix, scales = op.matrix, floats(state.quantized_scales)
-    target = row_of(int16s(state.quantized), matrix.row_size, row)
-    if matrix.multipliers:
-        work = floats(scratch) + padded(op.inputs)
-        scales[row] = quantize_groups(matrix, source, ACTIVATIONS, target, work)
-    else:
-        scales[row] = quantize(source, op.inputs, target, LARGEST_NORM, LARGEST_ACTIVATION)
-        int32s(state.surpluses)[row] = surplus_of(target, matrix.columns)
+    target = row_of(int16s(state.quantized), op.matrix.row_size, row)
+    work = floats(scratch) + padded(op.inputs)
+    scale, surplus = quantize_operand(op.matrix, source, ACTIVATIONS, target, work)
+    floats(state.quantized_scales)[row], int32s(state.surpluses)[row] = scale, surplus
 
 
 @kernel

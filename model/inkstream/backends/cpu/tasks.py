@@ -32,8 +32,9 @@ COUNTER_BYTES = 3 * CACHE_LINE
 WAKE_UP, DISMISSED = range(2)
 """What a sleeping thread may read from its pipe."""
 
-SHARING = CACHE_LINE // (2 * LANES)
-"""So many quantized rows share their cache lines, and are best written by one thread."""
+ROWS_PER_CACHE_LINE = CACHE_LINE // (
+    2 * LANES
+)  # quantized ones, which are best written by one thread
 
 TASKS_PER_THREAD = 3
 SPINS_BEFORE_YIELDING = 2000
@@ -62,7 +63,7 @@ def _plan(program: Records, state: Record) -> int:
         elif op.kind == Kind.STORE or op.kind == Kind.ATTEND:
             op.units = state.block_count * state.key_heads
         elif op.kind == Kind.QUANTIZE:
-            op.units = -(-rows // SHARING)
+            op.units = -(-rows // ROWS_PER_CACHE_LINE)
         else:
             op.units = state.block_count if op.kind == Kind.EMBED else rows
         op.first_task = total
@@ -102,7 +103,8 @@ def _do_task(
         elif op.kind == Kind.EMBED:
             embed(op, state, blocks[unit])
         elif op.kind == Kind.QUANTIZE:
-            for row in range(unit * SHARING, min((unit + 1) * SHARING, _rows(op, state))):
+            start = unit * ROWS_PER_CACHE_LINE
+            for row in range(start, min(start + ROWS_PER_CACHE_LINE, _rows(op, state))):
                 quantize_row(op, state, row, scratch)
         elif op.kind == Kind.KEEP_DRAWN:
             keep_drawn(op, unit, draws[unit])

@@ -15,7 +15,7 @@ from inkstream.backends.cpu.pairs import (
 from inkstream.backends.cpu.panels import PLANES, SPACING
 from inkstream.backends.cpu.vectors import LANES, Vector, splat
 
-CROSSING = LANES // 2
+CROSS_DISTANCE = LANES // 2
 """Each of a line's first 8 inputs is crossed with the one this far on."""
 
 Tile = tuple[Vector, Vector, Vector, Vector]
@@ -56,7 +56,7 @@ def _add_crossed(sums: Vector, x: Pointer, lines: Pointer, plane: int, index: in
 
     It trades half of the multiplications for additions, which more of a core's units can do.
     """
-    other = index + CROSSING // 2
+    other = index + CROSS_DISTANCE // 2
     left = add_halves(repeat_pair(x + 2 * index), load_pairs(lines + other * plane))
     right = add_halves(repeat_pair(x + 2 * other), load_pairs(lines + index * plane))
     return add_lanes(sums, dot_halves(left, right))
@@ -69,7 +69,7 @@ def _add_bytes(sums: Vector, x: Pointer, lines: Pointer, plane: int, index: int)
 
 
 add_to_row, add_to_tile = _loops(_add_plain, PLANES)
-add_crossed_to_row, add_crossed_to_tile = _loops(_add_crossed, CROSSING // 2)
+add_crossed_to_row, add_crossed_to_tile = _loops(_add_crossed, CROSS_DISTANCE // 2)
 add_bytes_to_row, add_bytes_to_tile = _loops(_add_bytes, PLANES)
 
 
