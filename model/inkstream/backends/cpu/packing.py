@@ -60,13 +60,13 @@ def pack(weight: Tensor, norm: Norm | None, precision: int, arena: Arena) -> Mat
         multipliers=arena.reserve(padded(outputs) * groups.groups_in(inputs)) if grouped else 0,
         fine_inputs=arena.keep(largest_inputs) if grouped else 0,
     )
-    record = np.array([matrix], MATRIX)
+    record, undamping = np.array([matrix], MATRIX), 1 / damping
     batch = damping.new_zeros(BATCH_ROWS + LANES, inputs)  # kernels read a vector past a row's end
     row = torch.empty(TILE * matrix.row_size, dtype=torch.int16)
     work = batch.new_empty(groups.work_size(inputs))
     for first in range(0, outputs, BATCH_ROWS):
         count = min(BATCH_ROWS, outputs - first)
-        torch.mul(weight[first : first + count], 1 / damping, out=batch[:count])
+        torch.mul(weight[first : first + count], undamping, out=batch[:count])
         pack_rows(record, first, count, batch.data_ptr(), row.data_ptr(), work.data_ptr())
     return matrix
 

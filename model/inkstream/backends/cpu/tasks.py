@@ -32,9 +32,8 @@ COUNTER_BYTES = 3 * CACHE_LINE
 WAKE_UP, DISMISSED = range(2)
 """What a sleeping thread may read from its pipe."""
 
-ROWS_PER_CACHE_LINE = CACHE_LINE // (
-    2 * LANES
-)  # quantized ones, which are best written by one thread
+ROWS_PER_CACHE_LINE = CACHE_LINE // (2 * LANES)
+"""Quantized rows that share their cache lines are best written by one thread."""
 
 TASKS_PER_THREAD = 3
 SPINS_BEFORE_YIELDING = 2000

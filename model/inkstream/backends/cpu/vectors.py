@@ -193,9 +193,8 @@ def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[[Vector], fl
 
 
 def _add(builder: Any, first: Any, second: Any) -> Any:
-    return (builder.add if isinstance(first.type.element, ir.IntType) else builder.fadd)(
-        first, second
-    )
+    add = builder.add if isinstance(first.type.element, ir.IntType) else builder.fadd
+    return add(first, second)
 
 
 lane_sum = _reduction(_add)
