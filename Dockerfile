@@ -22,6 +22,7 @@ FROM dependencies AS application
 COPY README.md LICENSE ./
 COPY model model
 COPY server server
+COPY cli cli
 RUN pip install --no-cache-dir --no-deps --root /application .
 
 FROM base AS runtime-cpu

@@ -14,7 +14,7 @@ from inkstream.backends.choice import Precision, create_backend
 from inkstream.backends.interface import Span, Step, pages_for
 from inkstream.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from inkstream.sampling.draw import Draw
-from inkstream_server.bench.workloads import read_corpus
+from inkstream_cli.benchmarking.workloads import read_corpus
 
 TOKENS = 1024
 

@@ -16,7 +16,7 @@ from accuracy import report_accuracy
 from chart import Bar, draw_chart
 from contenders import Contender, contenders
 from inkstream.checkpoints.checkpoint import read_checkpoint
-from inkstream_server.bench.workloads import WARM_UP, WORKLOADS, read_corpus
+from inkstream_cli.benchmarking.workloads import WARM_UP, WORKLOADS, read_corpus
 
 IN_THE_RUNNING = 0.75
 """A peer with less than this share of the best peer's speed on a workload is not timed again."""

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import httpx
 import uvloop
 
-from inkstream_server.bench.measure import Api, Target, measure
-from inkstream_server.bench.workloads import SAMPLING, Workload
-from inkstream_server.hosting import bind
+from inkstream_cli.benchmarking.measure import Api, Target, measure
+from inkstream_cli.benchmarking.workloads import SAMPLING, Workload
+from inkstream_server.hosting.server import bind
 
 START_SECONDS = 180
 THREADS = str(len(os.sched_getaffinity(0)))
@@ -46,7 +46,7 @@ def contenders(peers: Path, model: str) -> list[Contender]:
     found = []
     command: list[str | Path]
     for bits in (16, 8):
-        command = [sys.executable, "-m", "inkstream_server", "serve", stem, f"--precision={bits}"]
+        command = [sys.executable, "-m", "inkstream_cli", "serve", stem, f"--precision={bits}"]
         found.append(Contender("Inkstream", bits, partial(_server, command, "generate")))
     for bits, kind in [(16, "F16"), (8, "Q8_0")]:
         for setting, flags in LLAMA_SLOTS.items():

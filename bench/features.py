@@ -11,7 +11,7 @@ import typer
 
 from inkstream import GenerateOptions, LanguageModel, load
 from inkstream.language_model import DEFAULT_MODEL
-from inkstream_server.bench.workloads import SAMPLING, Workload, read_corpus
+from inkstream_cli.benchmarking.workloads import SAMPLING, Workload, read_corpus
 
 PEOPLE = {
     "type": "array",

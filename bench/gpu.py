@@ -30,8 +30,8 @@ from inkstream import Completion, GenerateOptions, InkstreamError, LanguageModel
 from inkstream.backends.choice import resolve_device
 from inkstream.backends.interface import Backend, Span, Step, pages_for
 from inkstream.sampling.draw import Draw
-from inkstream_server.bench.measure import Target, measure
-from inkstream_server.bench.workloads import SAMPLING, WORKLOADS, Workload
+from inkstream_cli.benchmarking.measure import Target, measure
+from inkstream_cli.benchmarking.workloads import SAMPLING, WORKLOADS, Workload
 
 CausalModel: Any = transformers.AutoModelForCausalLM
 
@@ -158,7 +158,7 @@ def time_engine(folder: Path, workload: Workload, device: str) -> float:
 
 
 def time_server(folder: Path, workload: Workload, device: str) -> float:
-    command = [sys.executable, "-m", "inkstream_server", "serve", str(folder), "--device", device]
+    command = [sys.executable, "-m", "inkstream_cli", "serve", str(folder), "--device", device]
     command += ["--host", "127.0.0.1", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:

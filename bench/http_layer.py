@@ -29,10 +29,10 @@ from inkstream.results import Completion, Token, Usage
 from inkstream.sampling.draw import Drawn
 from inkstream.text.characters import character_tokenizer
 from inkstream.text.tokenizer import Tokenizer
+from inkstream_cli.benchmarking.measure import Api, Target, measure
+from inkstream_cli.benchmarking.workloads import Workload
 from inkstream_server.app import create_app
-from inkstream_server.bench.measure import Api, Target, measure
-from inkstream_server.bench.workloads import Workload
-from inkstream_server.hosting import bind, create_server, url_of
+from inkstream_server.hosting.server import bind, create_server, url_of
 
 WORKLOAD = Workload(clients=256, requests=256, prompt_tokens=8, new_tokens=400)
 RUNS = 3

@@ -14,10 +14,10 @@ import numpy as np
 import typer
 
 from inkstream.backends.choice import create_backend
-from inkstream.backends.cpu.memory import CACHE_LINE, int16s, int32s
-from inkstream.backends.cpu.panels import LINE, PLANES, TILE
-from inkstream.backends.cpu.tiles import add_crossed_to_tile, empty_tile
-from inkstream.backends.cpu.vectors import LANES, load, splat, store
+from inkstream.backends.cpu.formats.panels import LINE, PLANES, TILE
+from inkstream.backends.cpu.formats.tiles import add_crossed_to_tile, empty_tile
+from inkstream.backends.cpu.simd.pointers import CACHE_LINE, int16s, int32s
+from inkstream.backends.cpu.simd.vectors import LANES, load, splat, store
 from inkstream.backends.interface import Span, Step
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.language_model import DEFAULT_MODEL

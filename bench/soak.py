@@ -203,7 +203,7 @@ def main(
     kv_cache_mb: int = 24,
     threads: int = 1,
 ) -> None:
-    command = [sys.executable, "-m", "inkstream_server", "serve", model, "--host=127.0.0.1"]
+    command = [sys.executable, "-m", "inkstream_cli", "serve", model, "--host=127.0.0.1"]
     command += ["--port=0", "--max-queue=96", f"--kv-cache-mb={kv_cache_mb}"]
     command += [f"--threads={threads}"]
     with NamedTemporaryFile() as file, subprocess.Popen(command, stderr=file) as server:

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from inkstream.errors import RequestError
-
-MAX_LOGPROBS = 20
+from inkstream.sampling.draw import MAX_LOGPROBS
 
 
 def _token_id_from_key(key: object) -> object:

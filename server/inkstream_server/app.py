@@ -12,14 +12,13 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
 from inkstream.language_model import LanguageModel
-from inkstream_server import openai
-from inkstream_server.access import Access
-from inkstream_server.errors import ErrorBody, handle_errors
-from inkstream_server.request_log import ID_HEADER, RequestLog
-from inkstream_server.routes import generate, playground, status, tokenizer
-from inkstream_server.service import Service
+from inkstream_server.api import generate, openai, playground, status, tokenizer
+from inkstream_server.http.access import Access
+from inkstream_server.http.errors import ErrorBody, handle_errors
+from inkstream_server.http.request_log import ID_HEADER, RequestLog
+from inkstream_server.http.uploads import JsonUploads
+from inkstream_server.serving.service import Service
 from inkstream_server.settings import Settings
-from inkstream_server.uploads import JsonUploads
 
 
 def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAPI:

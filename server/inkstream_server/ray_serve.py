@@ -17,7 +17,7 @@ from inkstream.backends.choice import MAX_BATCH, Precision
 from inkstream.errors import EngineError, InkstreamError
 from inkstream.language_model import DEFAULT_MODEL, load
 from inkstream_server.app import create_app
-from inkstream_server.request_log import ID_HEADER
+from inkstream_server.http.request_log import ID_HEADER
 from inkstream_server.settings import PrefixCache, Settings, parse_keys, parse_origin
 
 UNKNOWN_HOST = "0.0.0.0"

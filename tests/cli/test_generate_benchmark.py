@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 from inkstream import InkstreamError
 from inkstream.checkpoints.native import write_checkpoint
 from inkstream.engine.engine import Engine
-from inkstream_server.cli import app
+from inkstream_cli import app
 from tests.support.models import byte_tokenizer, random_gpt
 
 

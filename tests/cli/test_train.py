@@ -9,7 +9,7 @@ import torch
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.training.folder import RunFolder
 from inkstream.training.trainer import Trainer
-from inkstream_server.cli import main
+from inkstream_cli import main
 from tests.training.support import TEXT, TINY, contents, train, write_text
 
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in TINY.items()]
@@ -74,7 +74,7 @@ def test_a_mistake_is_one_line_before_any_work(command, tmp_path, arguments, mes
 def test_a_stopped_process_is_resumed(command, tmp_path, ending):
     arguments = ["train", "text.txt", "--out=model", "--threads=1", "--device=cpu", *FLAGS]
     arguments += ["--steps=100000", "--evaluate-every=1"]  # mostly saving, when the signal comes
-    launch = [sys.executable, "-m", "inkstream_server", *arguments]
+    launch = [sys.executable, "-m", "inkstream_cli", *arguments]
     with subprocess.Popen(launch, stdout=subprocess.PIPE, encoding="utf-8") as process:
         try:
             assert any(" 3/100000" in line for line in process.stdout)

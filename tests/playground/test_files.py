@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from inkstream_server.routes.playground import FILES, FOLDER
+from inkstream_server.api.playground import FILES, FOLDER
 from tests.client.servers import watched
 
 MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "javascript", ".svg": "image/svg"}

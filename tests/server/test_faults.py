@@ -10,8 +10,9 @@ import pytest
 
 from inkstream.engine import engine
 from inkstream.engine.request import Request
-from inkstream_server import hosting, service
-from inkstream_server.routes.generate import Events
+from inkstream_server.api.generate import Events
+from inkstream_server.hosting import server as hosting
+from inkstream_server.serving import service
 from tests.support.http import client_of, error_of, events_of, raw_post
 from tests.support.models import tiny_model
 from tests.support.serving import PATIENCE_SECONDS, Gate, complaints_in, hosted, wait_until
@@ -138,7 +139,9 @@ def test_the_deadline_or_a_second_signal_ends_the_rest_with_an_error(seconds, si
 
 
 def test_a_client_that_does_not_read_cannot_delay_the_exit(hasty, monkeypatch, caplog):
-    monkeypatch.setattr("inkstream_server.connection.CLIENT_TIMEOUT_SECONDS", 10 * PATIENCE_SECONDS)
+    monkeypatch.setattr(
+        "inkstream_server.hosting.connection.CLIENT_TIMEOUT_SECONDS", 10 * PATIENCE_SECONDS
+    )
     monkeypatch.setattr(Events, "update", lambda *_: " " * 2**20)
     with crowded(drain_seconds=0.2) as busy:
         busy.gate.open()

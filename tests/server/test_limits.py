@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inkstream_server import streaming, uploads
+from inkstream_server.http import streaming, uploads
 from inkstream_server.settings import (
     MAX_HEAD_BYTES,
     MAX_JSON_DEPTH,
@@ -49,7 +49,7 @@ def _leaves_nothing_behind(model, caplog):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    for module in ("connection", "uploads"):
+    for module in ("hosting.connection", "http.uploads"):
         monkeypatch.setattr(f"inkstream_server.{module}.CLIENT_TIMEOUT_SECONDS", 0.3)
 
 

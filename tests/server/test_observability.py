@@ -6,7 +6,7 @@ import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from inkstream_server import log_writer
+from inkstream_server.hosting import log_writer
 from tests.support.http import raw_post, talking_to
 from tests.support.models import END_OF_TEXT, tiny_model
 from tests.support.serving import Gate, wait_until
@@ -69,7 +69,7 @@ def test_gauges_follow_the_queue_and_the_pages():
 
 
 def test_each_request_has_an_id_and_one_line_with_nothing_private(caplog):
-    caplog.set_level(logging.INFO, "inkstream_server.request_log")
+    caplog.set_level(logging.INFO, "inkstream_server.http.request_log")
     key = {"Authorization": "Bearer secret-key"}
     with tiny_model() as model, talking_to(model, api_keys=("secret-key",)) as client:
         responses = [

@@ -26,7 +26,7 @@ from pydantic import ValidationError
 from inkstream import load
 from inkstream.checkpoints.native import write_checkpoint
 from inkstream.errors import EngineError, InkstreamError
-from inkstream_server.hosting import bind
+from inkstream_server.hosting.server import bind
 from inkstream_server.settings import MAX_BODY_BYTES
 from tests.support.models import VARIANTS, byte_tokenizer, random_gpt, tiny_model
 from tests.support.serving import PATIENCE_SECONDS, wait_until

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
-from inkstream_server.cli import main
+from inkstream_cli import main
 
 
 class Outcome(NamedTuple):

@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 
 from inkstream_server.app import create_app
-from inkstream_server.hosting import bind, create_server, url_of
+from inkstream_server.hosting.server import bind, create_server, url_of
 from inkstream_server.settings import Settings
 
 PATIENCE_SECONDS = 60

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inkstream.backends.interface import Step
-from inkstream.options import MAX_LOGPROBS
-from inkstream.sampling.draw import Drawn
+from inkstream.sampling.draw import MAX_LOGPROBS, Drawn
 
 DRAW_FIELDS = {
     "row": "i",

@@ -8,7 +8,9 @@ from pathlib import Path
 import tokenizers
 from torch import Tensor
 
-from inkstream.checkpoints.family import Family, refuse_settings
+from inkstream.checkpoints.families.family import Family, refuse_settings
+from inkstream.checkpoints.families.gpt2 import GPT2
+from inkstream.checkpoints.families.llama import LLAMA, QWEN2, QWEN3
 from inkstream.checkpoints.files import (
     CHAT_TEMPLATE,
     CONFIG,
@@ -20,9 +22,7 @@ from inkstream.checkpoints.files import (
     read_text,
     reading,
 )
-from inkstream.checkpoints.gpt2 import GPT2
 from inkstream.checkpoints.hub import locate
-from inkstream.checkpoints.llama import LLAMA, QWEN2, QWEN3
 from inkstream.checkpoints.native import MODEL_TYPE, NATIVE
 from inkstream.checkpoints.weights import Weights
 from inkstream.config import GptConfig

@@ -7,7 +7,7 @@ from pathlib import Path
 import tokenizers
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from inkstream.checkpoints.family import Family
+from inkstream.checkpoints.families.family import Family
 from inkstream.checkpoints.files import CONFIG, TOKENIZER, WEIGHTS, Settings
 from inkstream.checkpoints.writing import write_file, write_tensors, writing
 from inkstream.config import GptConfig

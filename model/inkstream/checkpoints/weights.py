@@ -11,7 +11,7 @@ from safetensors import safe_open
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from inkstream.checkpoints.family import Family
+from inkstream.checkpoints.families.family import Family
 from inkstream.checkpoints.files import WEIGHTS, reading, weight_files
 from inkstream.config import GptConfig
 from inkstream.errors import CheckpointError

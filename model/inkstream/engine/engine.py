@@ -18,6 +18,7 @@ from inkstream.engine.request import OnToken, Request
 from inkstream.errors import EngineError, QueueFullError, RequestError
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion
+from inkstream.sampling.constraint import Constraint
 from inkstream.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -66,12 +67,14 @@ class Engine:
         on_prompt_token: OnToken | None = None,
         choice: int = 0,
         cache_scope: str | None = None,
+        constraint: Constraint | None = None,
     ) -> Future[Completion]:
         """Queue a request, or refuse it at once. Cancelling the future ends its work.
 
         `on_prompt_token` gets each prompt token after the first, with its log-probability.
         Requests that differ only in `choice` are independent samples of one seed.
         Requests with the same `cache_scope` reuse each other's prefixes.
+        A `constraint` takes the place of the options' own schema or regex.
         """
         self._check(prompt, options, scored=on_prompt_token is not None)
         request = Request(
@@ -83,6 +86,7 @@ class Engine:
             on_prompt_token=on_prompt_token,
             choice=choice,
             cache_scope=cache_scope,
+            constraint=constraint,
         )
         with self._lock:
             self.check_room(1)

@@ -10,8 +10,9 @@ from inkstream.engine.sequence import Sequence
 from inkstream.errors import LogitsError
 from inkstream.options import GenerateOptions
 from inkstream.results import Alternative, Completion, FinishReason, Token, Usage
+from inkstream.sampling.constraint import Constraint
 from inkstream.sampling.draw import NO_TOKEN, Draw, Drawn
-from inkstream.sampling.grammar import Grammar
+from inkstream.sampling.grammar import constraint_for
 from inkstream.sampling.rules import SamplingRules
 from inkstream.text.stream import TextStream
 from inkstream.text.tokenizer import Tokenizer
@@ -37,6 +38,7 @@ class Request:
         on_prompt_token: OnToken | None = None,
         choice: int = 0,
         cache_scope: str | None = None,
+        constraint: Constraint | None = None,
     ) -> None:
         self.future: Future[Completion] = Future()
         self._options = options
@@ -45,7 +47,8 @@ class Request:
         self._on_prompt_token = on_prompt_token
         self._prompt_tokens = len(prompt)
         self._seed = secrets.randbits(53) if options.seed is None else options.seed
-        self._grammar = Grammar(options, tokenizer) if options.constrained else None
+        constraint = constraint or constraint_for(options, tokenizer)
+        self._grammar = constraint.start() if constraint else None
         self.rules = SamplingRules(
             options, prompt, tokenizer.size, self._seed, choice, self._grammar
         )

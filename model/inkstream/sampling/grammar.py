@@ -2,7 +2,8 @@
 
 import json
 import threading
-from typing import Any, NoReturn
+from copy import copy
+from typing import Any, NoReturn, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from inkstream.errors import RequestError
 from inkstream.options import GenerateOptions
+from inkstream.sampling.constraint import Constraint
 from inkstream.text.tokenizer import Tokenizer
 
 MAX_SCHEMA_CHARACTERS = 131_072
@@ -23,6 +25,11 @@ _LIMITS = LLParserLimits(verbose_errors=False)
 
 _tries: WeakKeyDictionary[Tokenizer, LLTokenizer] = WeakKeyDictionary()
 _building = threading.Lock()
+
+
+def constraint_for(options: GenerateOptions, tokenizer: Tokenizer) -> Constraint | None:
+    """The `json_schema` or `regex` of some options, compiled."""
+    return Grammar(options, tokenizer) if options.constrained else None
 
 
 class Grammar:
@@ -39,6 +46,11 @@ class Grammar:
         self._vocabulary = tokenizer.size
         self._unwanted = [tokenizer.size, *(tokenizer.end_tokens if options.ignore_eos else ())]
         self.mask()  # so that a grammar that cannot even start is refused now
+
+    def start(self) -> Self:
+        own = copy(self)
+        own._matcher = self._matcher.deep_copy()
+        return own
 
     @property
     def complete(self) -> bool:

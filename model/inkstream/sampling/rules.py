@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from inkstream.errors import RequestError
 from inkstream.options import GenerateOptions
+from inkstream.sampling.constraint import Matcher
 from inkstream.sampling.draw import ADJUSTMENT, Draw
-from inkstream.sampling.grammar import Grammar
 from inkstream.sampling.noise import noise_key
 
 GREEDY_BELOW = 0.001
@@ -25,7 +25,7 @@ class SamplingRules:
         vocabulary: int,
         seed: int,
         choice: int,
-        grammar: Grammar | None = None,
+        grammar: Matcher | None = None,
     ) -> None:
         self._options = options
         self._grammar = grammar

@@ -7,7 +7,8 @@ import numba.core.caching
 import pytest
 
 from inkstream.backends.choice import create_backend
-from inkstream.backends.cpu import backend, compiler
+from inkstream.backends.cpu import backend
+from inkstream.backends.cpu.simd import compiler
 from inkstream.errors import DeviceError
 from tests.support.models import TINY, random_gpt
 

@@ -9,7 +9,7 @@ import openai
 import pytest
 import torch
 
-from inkstream_server.bench.measure import Target
+from inkstream_cli.benchmarking.measure import Target
 from tests.support.chat import chat_model, chat_tokenizer
 from tests.support.models import TINY, random_gpt
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from inkstream.backends.cpu import attention, products, rows, sampler
-from inkstream.backends.cpu.arena import Arena
-from inkstream.backends.cpu.compiler import is_compiled
-from inkstream.backends.cpu.leaves import leaf_bytes
-from inkstream.backends.cpu.operands import row_size
-from inkstream.backends.cpu.panels import TILE
-from inkstream.backends.cpu.recorder import Recorder
+from inkstream.backends.cpu.formats.operands import row_size
+from inkstream.backends.cpu.formats.panels import TILE
+from inkstream.backends.cpu.kernels import attention, matmul, rowwise, sampler
+from inkstream.backends.cpu.kernels.kv_cache import leaf_bytes
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, ActivationCode, Kind
-from inkstream.backends.cpu.tasks import COUNTER_BYTES, work
-from inkstream.backends.cpu.team import Team
+from inkstream.backends.cpu.runtime.arena import Arena
+from inkstream.backends.cpu.runtime.program import Recorder
+from inkstream.backends.cpu.runtime.tasks import COUNTER_BYTES, work
+from inkstream.backends.cpu.runtime.threads import Team
+from inkstream.backends.cpu.simd.compiler import is_compiled
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import MEBIBYTE, Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
@@ -60,8 +60,8 @@ class CpuBackend:
         self._results = np.zeros((max_rows, RESULT_WORDS), np.int32)
         widest = max(config.dimension, config.query_width, config.mlp_width)
         scratch_bytes = max(
-            rows.scratch_bytes(widest),
-            products.scratch_bytes(max_rows),
+            rowwise.scratch_bytes(widest),
+            matmul.scratch_bytes(max_rows),
             attention.scratch_bytes(config.head_size, config.max_positions),
             sampler.scratch_bytes(config.vocab_size),
         )

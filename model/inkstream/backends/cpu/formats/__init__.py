@@ -1,0 +1,1 @@
+"""How weights and activations are stored as integers, and multiplied."""

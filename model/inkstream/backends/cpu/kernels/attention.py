@@ -1,0 +1,204 @@
+"""Attention over pages, with one arithmetic for prefill and decoding.
+
+Keys and values are always read back from the pages. Weights are quantized in fixed stretches of
+positions, and the stretches are added up in order; what a query cannot see adds an exact zero.
+"""
+
+import math
+from typing import NamedTuple
+
+from inkstream.backends.cpu.formats.panels import LINE, SPACING, TILE
+from inkstream.backends.cpu.formats.tiles import add_to_row, add_to_tile, empty_tile
+from inkstream.backends.cpu.kernels.kv_cache import (
+    KEYS,
+    VALUES,
+    Leaves,
+    fetch_again,
+    fetch_ahead,
+    key_panel,
+    key_plane,
+    key_scales,
+    leaves_of,
+    quantize_head,
+    value_panel,
+    value_scales,
+)
+from inkstream.backends.cpu.records import Record
+from inkstream.backends.cpu.simd.compiler import inlined, kernel, shared
+from inkstream.backends.cpu.simd.maths import exp
+from inkstream.backends.cpu.simd.pointers import Pointer, floats, int16s, prefetch
+from inkstream.backends.cpu.simd.vectors import (
+    LANES,
+    Vector,
+    lane_max,
+    lane_sum,
+    load,
+    load_some,
+    maximum,
+    multiply_add,
+    narrow,
+    padded,
+    rounded,
+    splat,
+    store,
+    to_floats,
+    to_integers,
+)
+from inkstream.backends.interface import PAGE_SIZE
+
+STRETCH_PAGES = 4
+WEIGHT_SUM = 32700.0  # of a stretch's weights, so that their product with values fits an int32
+
+
+class Queries(NamedTuple):
+    """Up to `TILE` queries that share a key head, with room for their work."""
+
+    rows: int
+    pages: int
+    """As many as the last of them sees. With 16 positions in each, they make a length of P."""
+    first_reading: bool
+    """Whether the leaves have to come from memory."""
+    integers: Pointer  # [D / 16, TILE, 16]
+    scores: Pointer  # [TILE, P]
+    weights: Pointer  # [pages, TILE, 16]
+    mixed: Pointer  # [TILE, D]
+
+
+@shared
+def scratch_bytes(head_size: int, context: int) -> int:
+    """What one thread needs for `attend`."""
+    return 4 * (LANES + 2 * padded(head_size)) + 6 * TILE * (padded(head_size) + padded(context))
+
+
+@kernel
+def _score(leaves: Leaves, queries: Queries) -> None:
+    """The scores still lack each query's own scale."""
+    size, plane, length = leaves.size, key_plane(leaves), queries.pages * PAGE_SIZE
+    for page in range(queries.pages):
+        if queries.first_reading:
+            fetch_ahead(leaves, page, queries.pages, KEYS)
+        elif page + 1 < queries.pages:
+            prefetch(key_scales(leaves, page + 1))
+            prefetch(value_scales(leaves, page + 1))
+            fetch_again(key_panel(leaves, page + 1), size)
+        keys, scales = key_panel(leaves, page), load(key_scales(leaves, page))
+        target = queries.scores + page * PAGE_SIZE
+        if queries.rows == 1:
+            own = splat(0)
+            for line in range(size // LANES):
+                own = add_to_row(own, queries.integers + line * SPACING, keys + line * LINE, plane)
+            store(target, to_floats(own) * scales)
+        else:
+            sums = empty_tile()
+            for line in range(size // LANES):
+                x = queries.integers + line * SPACING
+                sums = add_to_tile(sums, x, keys + line * LINE, plane)
+            store(target, to_floats(sums[0]) * scales)
+            store(target + length, to_floats(sums[1]) * scales)
+            store(target + 2 * length, to_floats(sums[2]) * scales)
+            store(target + 3 * length, to_floats(sums[3]) * scales)
+
+
+@kernel
+def _weigh(leaves: Leaves, queries: Queries, query: int, scale: float, visible: int) -> float:
+    """Turn one query's scores into weights of the stored values, and return their divisor.
+
+    The scale of each stretch's weights takes the place of its first score.
+    """
+    scores = queries.scores + query * queries.pages * PAGE_SIZE
+    peaks, total = splat(-math.inf), splat(0.0)
+    for start in range(0, visible, LANES):
+        peaks = maximum(load_some(scores + start, visible - start, -math.inf), peaks)
+    peak = lane_max(peaks)
+    for page in range(queries.pages):
+        start = page * PAGE_SIZE
+        shares = exp((load_some(scores + start, visible - start, -math.inf) - peak) * scale)
+        total += shares
+        store(scores + start, shares * load_some(value_scales(leaves, page), visible - start, 0.0))
+    for first in range(0, queries.pages, STRETCH_PAGES):
+        stretch, sums = range(first, min(first + STRETCH_PAGES, queries.pages)), splat(0.0)
+        for page in stretch:
+            sums += load(scores + page * PAGE_SIZE)
+        unit = lane_sum(sums) * (1 / WEIGHT_SUM) + 1e-36
+        for page in stretch:
+            weights = rounded(load(scores + page * PAGE_SIZE) * (1 / unit))
+            store(queries.weights + (page * TILE + query) * PAGE_SIZE, narrow(to_integers(weights)))
+        scores[first * PAGE_SIZE] = unit
+    return lane_sum(total)
+
+
+@inlined
+def _add_scaled(target: Pointer, sums: Vector, scale: float) -> None:
+    store(target, multiply_add(to_floats(sums), scale, load(target)))
+
+
+@kernel
+def _mix(leaves: Leaves, queries: Queries) -> None:
+    size, length = leaves.size, queries.pages * PAGE_SIZE
+    for start in range(0, TILE * size, LANES):
+        store(queries.mixed + start, splat(0.0))
+    for first in range(0, queries.pages, STRETCH_PAGES):
+        stretch = range(first, min(first + STRETCH_PAGES, queries.pages))
+        units = queries.scores + first * PAGE_SIZE
+        if queries.first_reading:
+            for page in stretch:
+                fetch_ahead(leaves, page, queries.pages, VALUES)
+        for column in range(0, size, LANES):
+            target = queries.mixed + column
+            if queries.rows == 1:
+                own = splat(0)
+                for page in stretch:
+                    weights = queries.weights + page * SPACING
+                    own = add_to_row(own, weights, value_panel(leaves, page, column), LINE)
+                _add_scaled(target, own, units[0])
+            else:
+                sums = empty_tile()
+                for page in stretch:
+                    weights = queries.weights + page * SPACING
+                    values = value_panel(leaves, page, column)
+                    later = min(page + STRETCH_PAGES, queries.pages - 1)
+                    fetch_again(value_panel(leaves, later, column), LANES)
+                    sums = add_to_tile(sums, weights, values, LINE)
+                _add_scaled(target, sums[0], units[0])
+                _add_scaled(target + size, sums[1], units[length])
+                _add_scaled(target + 2 * size, sums[2], units[2 * length])
+                _add_scaled(target + 3 * size, sums[3], units[3 * length])
+
+
+@inlined
+def _queries(count: int, pages: int, first_reading: bool, size: int, scratch: int) -> Queries:
+    length = pages * PAGE_SIZE
+    mixed, integers = floats(scratch), int16s(scratch + 4 * TILE * (size + length))
+    scores, weights = mixed + TILE * size, integers + TILE * size
+    return Queries(count, pages, first_reading, integers, scores, weights, mixed)
+
+
+@kernel
+def attend(op: Record, state: Record, block: Record, head: int, scratch: int) -> None:
+    """All of a block's queries that share one key head."""
+    leaves, group = leaves_of(op, state, block, head), state.heads // state.key_heads
+    size = leaves.size
+    scales, work = floats(scratch), floats(scratch) + LANES
+    for first in range(0, block.rows * group, TILE):
+        count = min(TILE, block.rows * group - first)
+        pages = (block.position + (first + count - 1) // group) // PAGE_SIZE + 1
+        queries = _queries(count, pages, first == 0, size, scratch + 4 * (LANES + 2 * size))
+        for query in range(count):
+            offset, member = divmod(first + query, group)
+            source = floats(op.source) + (block.first_row + offset) * op.source_stride
+            source = source + (head * group + member) * state.head_size
+            target = queries.integers + query * LANES
+            scales[query] = quantize_head(op, state, source, block.position + offset, work, target)
+        _score(leaves, queries)
+        for query in range(count):
+            visible = block.position + (first + query) // group + 1
+            scales[query] = 1 / _weigh(leaves, queries, query, scales[query] * op.scale, visible)
+        _mix(leaves, queries)
+        for query in range(count):
+            offset, member = divmod(first + query, group)
+            target = floats(op.target) + (block.first_row + offset) * op.target_stride
+            target = target + (head * group + member) * state.head_size
+            mixed, scale = queries.mixed + query * size, scales[query]
+            for column in range(state.head_size):
+                result = mixed[column] * scale
+                target[column] = target[column] + result if op.accumulate else result

@@ -1,0 +1,102 @@
+"""The work between the products, in which each row stands alone."""
+
+import math
+
+from inkstream.backends.cpu.formats import groups
+from inkstream.backends.cpu.formats.operands import quantize_operand, read_weights
+from inkstream.backends.cpu.formats.panels import row_of
+from inkstream.backends.cpu.formats.quantize import ACTIVATIONS
+from inkstream.backends.cpu.records import ActivationCode, Record
+from inkstream.backends.cpu.simd.compiler import inlined, kernel
+from inkstream.backends.cpu.simd.maths import exact_gelu, silu, tanh_gelu
+from inkstream.backends.cpu.simd.pointers import Pointer, floats, int16s, int32s
+from inkstream.backends.cpu.simd.vectors import (
+    LANES,
+    Vector,
+    lane_sum,
+    load,
+    load_some,
+    maximum,
+    multiply_add,
+    padded,
+    splat,
+    store,
+)
+
+
+@kernel
+def embed(op: Record, state: Record, block: Record) -> None:
+    """A token's vector is read back from the packed matrix, which a tied head shares."""
+    width = op.outputs
+    for offset in range(block.rows):
+        target = floats(op.target) + (block.first_row + offset) * op.target_stride
+        read_weights(op.matrix, int32s(state.tokens)[block.first_row + offset], target)
+        if op.position_table:
+            position = floats(op.position_table) + (block.position + offset) * width
+            for column in range(width):
+                target[column] += position[column]
+
+
+@kernel
+def normalize(op: Record, state: Record, row: Pointer, width: int, target: Pointer) -> None:
+    total = squares = splat(0.0)
+    if state.centered:
+        for start in range(0, width, LANES):
+            total += load_some(row + start, width - start, 0.0)
+    mean = lane_sum(total) / width
+    for start in range(0, width, LANES):
+        deviations = load_some(row + start, width - start, mean) - mean
+        squares = multiply_add(deviations, deviations, squares)
+    scale = 1 / math.sqrt(lane_sum(squares) / width + state.epsilon)
+    for start in range(0, width, LANES):
+        values = (load(row + start) - mean) * scale * load(floats(op.norm_weight) + start)
+        if op.norm_bias:
+            values += load(floats(op.norm_bias) + start)
+        store(target + start, values)
+
+
+@inlined
+def _activation(kind: int, x: Vector) -> Vector:
+    if kind == ActivationCode.TANH_GELU:
+        return tanh_gelu(x)
+    if kind == ActivationCode.EXACT_GELU:
+        return exact_gelu(x)
+    return silu(x) if kind == ActivationCode.SILU else maximum(splat(0.0), x)
+
+
+@kernel
+def _activate(state: Record, row: Pointer, width: int, target: Pointer) -> None:
+    for start in range(0, width, LANES):
+        values = _activation(state.activation, load(row + start))
+        store(target + start, values * load(row + (width + start)) if state.gated else values)
+
+
+def scratch_bytes(inputs: int) -> int:
+    """What one thread needs for `quantize_row`."""
+    return 4 * (padded(inputs) + groups.work_size(inputs))
+
+
+@kernel
+def quantize_row(op: Record, state: Record, row: int, scratch: int) -> None:
+    """Make a row ready for `multiply`."""
+    source = floats(op.source) + row * op.source_stride
+    if op.norm_weight:
+        normalize(op, state, source, op.inputs, floats(scratch))
+        source = floats(scratch)
+        for start in range(0, op.inputs, LANES):
+            store(source + start, load(source + start) * load(floats(op.matrix.damping) + start))
+    elif op.activate:
+        _activate(state, source, op.inputs, floats(scratch))
+        source = floats(scratch)
+    target = row_of(int16s(state.quantized), op.matrix.row_size, row)
+    work = floats(scratch) + padded(op.inputs)
+    scale, surplus = quantize_operand(op.matrix, source, ACTIVATIONS, target, work)
+    floats(state.quantized_scales)[row], int32s(state.surpluses)[row] = scale, surplus
+
+
+@kernel
+def keep_drawn(op: Record, row: int, draw: Record) -> None:
+    source = floats(op.source) + draw.row * op.source_stride
+    target = floats(op.target) + row * op.target_stride
+    for start in range(0, op.outputs, LANES):
+        store(target + start, load(source + start))

@@ -1,0 +1,126 @@
+"""Packs the weights, and records the inference pass as instructions for the kernels."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from inkstream.backends.cpu.formats.packing import Matrix, pack
+from inkstream.backends.cpu.records import INSTRUCTION, Kind
+from inkstream.backends.cpu.runtime.arena import Arena
+from inkstream.backends.cpu.simd.vectors import LANES, padded
+from inkstream.backends.decoder import Attention, Linear, Norm
+from inkstream.config import GptConfig
+
+
+@dataclass(frozen=True)
+class Rows:
+    address: int
+    width: int
+    stride: int
+    drawn_only: bool
+    activate: bool = False
+    """The activation is left to the next product, which reads each row anyway."""
+
+    def as_source(self) -> dict[str, int]:
+        return {"source": self.address, "source_stride": self.stride, "inputs": self.width}
+
+    def as_target(self) -> dict[str, int]:
+        return {"target": self.address, "target_stride": self.stride, "outputs": self.width}
+
+
+class Recorder:
+    """The `Operations` of the CPU back end. Each computes nothing, and notes what is to be done."""
+
+    device = "cpu"
+
+    def __init__(self, config: GptConfig, precision: int, max_rows: int, arena: Arena) -> None:
+        self._config = config
+        self._precision = precision
+        self._max_rows = max_rows
+        self._arena = arena
+        self._keep = cache(arena.keep)  # every layer names the same rotations
+        self._buffers: dict[tuple[str, int], int] = {}
+        self._instructions: list[dict[str, Any]] = []
+
+    def program(self, logits: Rows) -> NDArray[np.void]:
+        """What has been recorded, and then the draw."""
+        self._record(Kind.DRAW, logits, **logits.as_source())
+        program = np.zeros(len(self._instructions), INSTRUCTION)
+        for instruction, fields in zip(program, self._instructions, strict=True):
+            for name, value in fields.items():
+                instruction[name] = value
+        return program
+
+    def pack(self, weight: Tensor, norm: Norm | None) -> Matrix:
+        return pack(weight, norm, self._precision, self._arena)
+
+    def embed(self, tokens: Matrix, positions: Tensor | None) -> Rows:
+        x = self._rows("residual", self._config.dimension, drawn_only=False)
+        self._record(
+            Kind.EMBED,
+            x,
+            **x.as_target(),
+            matrix=tokens,
+            position_table=self._keep(positions),
+        )
+        return x
+
+    def linear(self, x: Rows, layer: Linear[Matrix], residual: Rows | None = None) -> Rows:
+        y = residual or self._rows("product", layer.matrix.outputs, x.drawn_only)
+        self._record(
+            Kind.QUANTIZE,
+            x,
+            **x.as_source(),
+            **self._norm_fields(layer.norm),
+            activate=x.activate,
+            matrix=layer.matrix,
+        )
+        self._record(
+            Kind.MULTIPLY,
+            x,
+            **y.as_target(),
+            matrix=layer.matrix,
+            bias=self._keep(layer.bias),
+            accumulate=residual is not None,
+        )
+        return replace(y, width=self._config.mlp_width, activate=True) if layer.activated else y
+
+    def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
+        mixed = residual or self._rows("mixed", self._config.query_width, drawn_only=False)
+        rotations = self._keep(layer.rotations)
+        shared = {**qkv.as_source(), "layer": layer.layer, "position_table": rotations}
+        self._record(Kind.STORE, qkv, **shared, **self._norm_fields(layer.key_norm))
+        self._record(
+            Kind.ATTEND,
+            qkv,
+            **shared,
+            **self._norm_fields(layer.query_norm),
+            **mixed.as_target(),
+            scale=layer.scale,
+            accumulate=residual is not None,
+        )
+        return mixed
+
+    def keep_drawn(self, x: Rows) -> Rows:
+        kept = self._rows(f"drawn from {x.address}", x.width, drawn_only=True)
+        self._record(Kind.KEEP_DRAWN, kept, **x.as_source(), **kept.as_target())
+        return kept
+
+    def _record(self, kind: Kind, over: Rows, **fields: float | Matrix) -> None:
+        self._instructions.append({"kind": kind, "drawn_only": over.drawn_only, **fields})
+
+    def _rows(self, role: str, width: int, drawn_only: bool) -> Rows:
+        # The extra vector lets kernels read past a row's end, and spreads rows over the cache.
+        stride = padded(width) + LANES
+        if (role, width) not in self._buffers:
+            self._buffers[role, width] = self._arena.reserve_lazily(4 * self._max_rows * stride)
+        return Rows(self._buffers[role, width], width, stride, drawn_only)
+
+    def _norm_fields(self, norm: Norm | None) -> dict[str, int]:
+        if norm is None:
+            return {}
+        return {"norm_weight": self._keep(norm.weight), "norm_bias": self._keep(norm.bias)}

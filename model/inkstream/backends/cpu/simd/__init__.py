@@ -1,0 +1,1 @@
+"""What kernels are written with: vectors, pointers, maths, and their compiler."""

@@ -1,0 +1,70 @@
+"""Elementary functions of vectors, accurate to about float32's last place. NaN stays NaN."""
+
+import math
+
+from inkstream.backends.cpu.simd.compiler import inlined
+from inkstream.backends.cpu.simd.vectors import (
+    Vector,
+    bits_of,
+    from_bits,
+    magnitude,
+    multiply_add,
+    rounded,
+    to_floats,
+    to_integers,
+    where,
+)
+
+MANTISSA_BITS = 23
+LN2 = math.log(2)
+LN2_HIGH = 355 / 512  # few enough bits that its multiples are exact
+EXP_RANGE = 60.0  # beyond it lie denormal products, which some processors are slow on
+SQRT_HALF_BITS = 0x3F3504F3
+TANH_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+
+
+@inlined
+def exp(x: Vector) -> Vector:
+    """0 below -EXP_RANGE, and level above EXP_RANGE."""
+    bounded = where(x > EXP_RANGE, EXP_RANGE, where(x < -EXP_RANGE, -EXP_RANGE, x))
+    twos = rounded(bounded * (1 / LN2))
+    rest = multiply_add(twos, LN2_HIGH - LN2, multiply_add(twos, -LN2_HIGH, bounded))
+    series = multiply_add(rest, 1 / 720, 1 / 120)
+    for coefficient in (1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = multiply_add(series, rest, coefficient)
+    power = from_bits((to_integers(twos) + 127) << MANTISSA_BITS)
+    return where(x < -EXP_RANGE, 0.0, series * power)
+
+
+@inlined
+def log(x: Vector) -> Vector:
+    """For positive, normal numbers. Near 1, the error stays small beside the result."""
+    twos = (bits_of(x) + ((127 << MANTISSA_BITS) - SQRT_HALF_BITS) >> MANTISSA_BITS) - 127
+    rest = from_bits(bits_of(x) - (twos << MANTISSA_BITS))  # from sqrt(1/2) to sqrt(2)
+    ratio = (rest - 1.0) / (rest + 1.0)
+    square = ratio * ratio
+    series = multiply_add(square, 2 / 9, 2 / 7)
+    for coefficient in (2 / 5, 2 / 3, 2.0):
+        series = multiply_add(series, square, coefficient)
+    return multiply_add(to_floats(twos), LN2, series * ratio)
+
+
+@inlined
+def silu(x: Vector) -> Vector:
+    return x / (1.0 + exp(0.0 - x))
+
+
+@inlined
+def tanh_gelu(x: Vector) -> Vector:
+    return x / (1.0 + exp(x * multiply_add(x * x, -0.044715 * TANH_GELU_SLOPE, -TANH_GELU_SLOPE)))
+
+
+@inlined
+def exact_gelu(x: Vector) -> Vector:
+    """With the normal distribution's tail from Abramowitz and Stegun, 26.2.17."""
+    t = 1.0 / multiply_add(magnitude(x), 0.2316419, 1.0)
+    series = multiply_add(t, 1.330274429, -1.821255978)
+    for coefficient in (1.781477937, -0.356563782, 0.319381530):
+        series = multiply_add(series, t, coefficient)
+    tail = series * t * exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+    return x * where(x > 0.0, 1.0 - tail, tail)

@@ -1,0 +1,9 @@
+"""OpenAI's API under /v1, as a translation onto the same call that /generate makes."""
+
+from fastapi import APIRouter
+
+from inkstream_server.api.openai import chat, completions, models
+
+router = APIRouter(prefix="/v1")
+for routes in (completions, chat, models):
+    router.include_router(routes.router)

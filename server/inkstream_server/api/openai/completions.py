@@ -1,0 +1,140 @@
+"""POST /v1/completions, which with `echo` and `logprobs` also scores its prompts."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Annotated, ClassVar, cast
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Discriminator, Field, Tag
+
+from inkstream.language_model import Prompt
+from inkstream.results import Token
+from inkstream.text.stream import TextStream
+from inkstream.text.tokenizer import Tokenizer
+from inkstream_server.api.bodies import Ids, Text, TextOrIds, shape_of
+from inkstream_server.api.openai.answers import Fields, answer
+from inkstream_server.api.openai.requests import GenerationBody
+from inkstream_server.http.streaming import MAY_STREAM
+from inkstream_server.serving.job import EncodedPrompt
+from inkstream_server.serving.service import CurrentService
+from inkstream_server.settings import MAX_SEQUENCES
+
+router = APIRouter()
+
+
+def _is_batch(prompt: object) -> bool:
+    return isinstance(prompt, list) and bool(prompt) and isinstance(prompt[0], str | list)
+
+
+Batch = Annotated[list[TextOrIds], Field(max_length=MAX_SEQUENCES, fail_fast=True), Tag("<batch>")]
+Prompts = Annotated[
+    Text | Ids | Batch,
+    Discriminator(
+        lambda prompt: "<batch>" if _is_batch(prompt) else shape_of(prompt),
+        custom_error_type="prompt_type",
+        custom_error_message="Input should be text, a list of token ids, or a list of either",
+    ),
+]
+
+
+class CompletionBody(GenerationBody, frozen=True):
+    prompt: Prompts
+    """Text, a list of token ids, or a list of either."""
+    echo: bool = False
+    """Begin each answer with its prompt. With logprobs, score the prompt's tokens too."""
+
+
+@router.post("/completions", responses=MAY_STREAM)
+async def complete(body: CompletionBody, request: Request, service: CurrentService) -> Response:
+    """Continue or score prompts, as OpenAI's completions do."""
+    prompts = cast(list[Prompt], body.prompt if _is_batch(body.prompt) else [body.prompt])
+    scored = body.logprobs is not None
+    with body.errors_as_spelt():
+        job = await service.start(
+            request,
+            prompts,
+            body.options(),
+            body.stream,
+            choices=body.n,
+            score_prompts=body.echo and scored,
+        )
+        choices = [
+            _TextChoice(
+                service.model.tokenizer,
+                scored,
+                (prompts[number // body.n], encoded) if body.echo else None,
+            )
+            for number, encoded in enumerate(job.prompts)
+        ]
+        return await answer(service, body, job, choices, body.logprobs)
+
+
+class _TextChoice:
+    id_prefix: ClassVar = "cmpl"
+    whole_object: ClassVar = "text_completion"
+    chunk_object: ClassVar = "text_completion"
+
+    def __init__(
+        self, tokenizer: Tokenizer, scored: bool, echo: tuple[Prompt, EncodedPrompt] | None
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._scored = scored
+        self._echo = echo
+        self._characters = TextStream()  # without stop strings, which would hold text back
+        self._offset = 0
+
+    def whole(self, tokens: Sequence[Token]) -> Fields:
+        text, echoed, offsets = self._take_echo() if self._echo else ("", [], [])
+        text += "".join([token.text for token in tokens])
+        if not self._scored:
+            return {"text": text, "logprobs": None}
+        for token in tokens:
+            offsets.append(self._offset)
+            if token.id not in self._tokenizer.special_tokens:
+                self._offset += len(self._characters.push(self._tokenizer.token_bytes(token.id)))
+        tokens = [*echoed, *tokens]
+        logprobs = {
+            "tokens": [self._name(token.id) for token in tokens],
+            "token_logprobs": [token.logprob for token in tokens],
+            "top_logprobs": [self._alternatives(token) for token in tokens],
+            "text_offset": offsets,
+        }
+        return {"text": text, "logprobs": logprobs}
+
+    def chunks(self, tokens: Sequence[Token]) -> list[Fields]:
+        return [self.whole(tokens)]
+
+    def _take_echo(self) -> tuple[str, list[Token], list[int]]:
+        """The prompt's text, its scored tokens, and where in the text each of them starts."""
+        assert self._echo
+        (prompt, (ids, scores)), self._echo = self._echo, None
+        characters = TextStream()
+        pieces = [characters.push(self._tokenizer.token_bytes(token)) for token in ids]
+        spelt = "".join(pieces) + characters.push(b"", last=True)
+        text = prompt if isinstance(prompt, str) else spelt
+        added = max(0, spelt.rfind(text))  # by the tokenizer: a first token, or a space
+        starts = accumulate(map(len, pieces[:-1]), initial=-added)
+        self._offset = len(text)
+        offsets = [min(max(0, start), len(text)) for start in starts]
+        return text, [Token(ids[0], pieces[0]), *scores], offsets
+
+    def _alternatives(self, token: Token) -> dict[str, float] | None:
+        """By distinct names. As at OpenAI, the token itself is always among them."""
+        if token.logprob is None:
+            return None
+        own_name = self._name(token.id)
+        named: dict[str, float] = {}
+        for other in token.top_logprobs or ():
+            name = self._name(other.id)
+            if other.id != token.id and (name == own_name or name in named):
+                name = f"token_id:{other.id}"
+            named[name] = other.logprob
+        named[own_name] = token.logprob
+        return named
+
+    def _name(self, token: int) -> str:
+        data = self._tokenizer.token_bytes(token)
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)

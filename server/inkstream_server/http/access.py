@@ -1,0 +1,76 @@
+"""Who may use the server: the API key, and the origin of a web page."""
+
+import hashlib
+import hmac
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from inkstream_server.api import playground
+from inkstream_server.http.errors import HttpError
+from inkstream_server.settings import Settings
+
+OPEN_PATHS = ("/health",)
+
+
+class Access:
+    """Refuses a request before its body is read, or sets `scope["user"]` to name its key."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._origins = settings.cors_origins
+        self._keys = [_fingerprint(key.encode()) for key in settings.api_keys]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and not _reads_playground(scope):
+            headers = Headers(scope=scope)
+            try:
+                self._check_origin(headers)
+                scope["user"] = "" if scope["path"] in OPEN_PATHS else self._identify(headers)
+            except HttpError as error:
+                return await error.response()(scope, receive, send)
+        return await self._app(scope, receive, send)
+
+    def _identify(self, headers: Headers) -> str:
+        if not self._keys:
+            return ""
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        offered = _fingerprint(key.strip().encode("latin-1"))
+        matches = [hmac.compare_digest(offered, known) for known in self._keys]
+        if scheme.lower() == "bearer" and any(matches):
+            return offered
+        problem = "the API key is wrong" if key else "this server needs an API key"
+        raise HttpError(
+            401,
+            f"{problem}. Send the header 'Authorization: Bearer KEY'",
+            headers={"WWW-Authenticate": "Bearer"},
+        )
+
+    def _check_origin(self, headers: Headers) -> None:
+        origin = headers.get("origin")
+        if origin is None or origin in self._origins or "*" in self._origins:
+            return
+        own = origin.partition("://")[2] == headers.get("host")
+        # Any site can point its own name at this machine, so a name alone proves nothing.
+        if not (own and (self._keys or _needs_no_dns(origin))):
+            raise HttpError(403, "pages from this origin are not allowed. See --cors-origin")
+
+
+def _reads_playground(scope: Scope) -> bool:
+    """Its files hold no secret, and must load before it can ask for a key or show a refusal."""
+    return scope["method"] in playground.METHODS and scope["path"] in playground.FILES
+
+
+def _fingerprint(key: bytes) -> str:
+    """Of one length for every key, so that comparing takes one time."""
+    return hashlib.sha256(key).hexdigest()
+
+
+def _needs_no_dns(origin: str) -> bool:
+    try:
+        host = urlsplit(origin).hostname or ""
+        return host == "localhost" or bool(ip_address(host))
+    except ValueError:
+        return False
