@@ -178,3 +178,29 @@ def test_where_the_chat_template_is_found(tmp_path, files, template):
     for name, text in files.items():
         (tmp_path / name).write_text(text, encoding="utf-8")
     assert read_checkpoint(tmp_path).tokenizer.chat_template == template
+
+
+@pytest.mark.parametrize(
+    ("stated", "defaults"),
+    [
+        ({}, {}),
+        ({"do_sample": True, "temperature": 0.6, "top_k": 20}, {"temperature": 0.6, "top_k": 20}),
+        ({"top_k": None, "min_p": 0.1, "max_new_tokens": 9}, {"min_p": 0.1}),
+        (
+            {"do_sample": False, "temperature": 0.7, "repetition_penalty": 1.1},
+            {"temperature": 0, "repetition_penalty": 1.1},
+        ),
+    ],
+)
+def test_sampling_defaults_are_what_the_file_states(tmp_path, stated, defaults):
+    save_random(tmp_path)
+    edit_json(tmp_path / "generation_config.json", **stated)
+    checkpoint = read_checkpoint(tmp_path)
+    assert checkpoint.sampling_defaults == defaults
+    assert not checkpoint.slides
+
+
+def test_a_sampling_default_out_of_range_is_named(tmp_path):
+    save_random(tmp_path)
+    edit_json(tmp_path / "generation_config.json", top_p=7)
+    assert "generation_config.json has top_p 7" in refusal(tmp_path)

@@ -10,6 +10,7 @@ import pytest
 from huggingface_hub import constants
 
 from inkstream.checkpoints.checkpoint import read_checkpoint
+from inkstream.checkpoints.tokenizer import read_tokenizer
 from inkstream.errors import CheckpointError
 from tests.support.checkpoints import edit_json, save_random
 
@@ -141,3 +142,9 @@ def test_being_offline_is_one_line(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(CheckpointError, match=r"\A.*could not be downloaded.*network.*\Z"):
         read_checkpoint(NAME)
+
+
+def test_a_tokenizer_is_read_without_the_weights(hub):
+    edit_json(hub.folder / "config.json", model_type="t5")
+    assert len(read_tokenizer(NAME).encode("abc")) == 3
+    assert not fetched_weights(hub)

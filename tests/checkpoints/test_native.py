@@ -69,3 +69,9 @@ def test_a_config_that_is_not_understood_is_refused(copy, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(CheckpointError, match=message):
         read_checkpoint(copy)
+
+
+def test_only_a_character_model_slides(tmp_path):
+    write_checkpoint(tmp_path, random_gpt(next(iter(VARIANTS.values()))), byte_tokenizer())
+    assert not read_checkpoint(tmp_path).slides
+    assert read_checkpoint(VERSION_1 / "model").slides

@@ -34,10 +34,11 @@ SMALL_FILES = [
 ]
 
 
-def locate(name: str | Path, vet: Callable[[Path], object]) -> Path:
+def locate(name: str | Path, vet: Callable[[Path], object] | None = None) -> Path:
     """A folder as it is; a hub model from the cache if it is all there, or else downloaded.
 
     `vet` sees the small files first, and can refuse a model before its weights are fetched.
+    Without it, no weights are fetched.
     """
     with suppress(OSError, RuntimeError):  # too long for a path, or in nobody's home
         if (folder := Path(name).expanduser()).is_dir():
@@ -45,7 +46,7 @@ def locate(name: str | Path, vet: Callable[[Path], object]) -> Path:
         if folder.exists():
             raise CheckpointError(f"{folder} is a file. Give the folder that holds {CONFIG}")
     try:
-        return _cached(str(name)) or _download(str(name), vet)
+        return _cached(str(name), vet is not None) or _download(str(name), vet)
     except GatedRepoError as error:
         raise CheckpointError(
             f"{name} is gated. Accept its terms on huggingface.co, and set HF_TOKEN"
@@ -64,18 +65,21 @@ def locate(name: str | Path, vet: Callable[[Path], object]) -> Path:
         ) from error
 
 
-def _cached(name: str) -> Path | None:
+def _cached(name: str, with_weights: bool) -> Path | None:
     config = try_to_load_from_cache(name, CONFIG)
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    whole = all(path.exists() for path in [folder / TOKENIZER, *weight_files(folder)])
+    weights = weight_files(folder) if with_weights else []
+    whole = all(path.exists() for path in [folder / TOKENIZER, *weights])
     return folder if whole else None
 
 
-def _download(name: str, vet: Callable[[Path], object]) -> Path:
+def _download(name: str, vet: Callable[[Path], object] | None = None) -> Path:
     with disable_progress_bars():
         folder = Path(snapshot_download(name, allow_patterns=SMALL_FILES))
+    if vet is None:
+        return folder
     vet(folder)
     for path in weight_files(folder):
         with suppress(RemoteEntryNotFoundError):  # reading the folder names what is missing

@@ -81,6 +81,7 @@ class Tokenizer:
             token for token, added in self._added.items() if added.special
         )
         self._spell = _spelling(raw)
+        self.by_character = self._spell is str.encode
         self.token_bytes = cache(self._token_bytes)
 
     @cached_property
