@@ -4,12 +4,15 @@ from datetime import date
 from typing import Literal
 
 import jsonschema
+import numpy as np
 import pytest
 import torch
 from pydantic import BaseModel, Field, ValidationError
+from tokenizers import AddedToken
 
 from inkstream import GPT, GenerateOptions, generate
 from inkstream.errors import RequestError
+from inkstream.sampling.grammar import Grammar, Schema, literal
 from inkstream.text.tokenizer import Tokenizer
 from tests.support.models import TINY, VOCABULARY, byte_tokenizer, tiny_model
 
@@ -126,3 +129,22 @@ def test_only_one_constraint_may_be_given():
 def test_the_plain_loop_refuses_constraints():
     with pytest.raises(RequestError, match="regex needs a model with a tokenizer"):
         generate(GPT(TINY), torch.zeros(1, 1, dtype=torch.int64), GenerateOptions(regex="a"))
+
+
+@pytest.mark.parametrize("special", [True, False])
+def test_a_grammar_joins_markers_and_schemas_and_checks_the_finished_text(special):
+    raw = byte_tokenizer()
+    raw.add_tokens([AddedToken("<call>", special=special)])
+    tokenizer = Tokenizer(raw, raw.get_vocab_size())
+    marker, checked = raw.token_to_id("<call>"), []
+    lark = f"""start: {literal("é:<call>", tokenizer)} value {literal("<call>", tokenizer)}
+    value: {Schema({"type": "boolean"}, "tools").rule}"""
+    matcher = Grammar(lark, tokenizer, "tools", check=checked.append).start()
+    assert not matcher.accept_bytes("é;".encode())
+    assert matcher.accept_bytes("é:".encode())
+    allowed = np.unpackbits(matcher.mask().view(np.uint8), bitorder="little")
+    assert np.flatnonzero(allowed).tolist() == [marker]
+    for token in tokenizer.encode("<call>true<call>"):
+        matcher.accept(token)
+    assert matcher.complete
+    assert checked == ["é:<call>true<call>"]
