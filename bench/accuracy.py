@@ -10,10 +10,11 @@ import torch
 import typer
 from torch import Tensor
 
-from inkstream.backends.choice import Precision, create_backend
+from inkstream.backends.choice import create_backend
 from inkstream.backends.interface import Span, Step, pages_for
 from inkstream.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from inkstream.sampling.draw import Draw
+from inkstream.settings import Precision
 from inkstream_cli.benchmarking.workloads import read_corpus
 
 TOKENS = 1024

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from inkstream import GenerateOptions, LanguageModel, load
-from inkstream.language_model import DEFAULT_MODEL
+from inkstream.settings import DEFAULT_MODEL
 from inkstream_cli.benchmarking.workloads import SAMPLING, Workload, read_corpus
 
 PEOPLE = {

@@ -20,8 +20,8 @@ from inkstream.backends.cpu.simd.pointers import CACHE_LINE, int16s, int32s
 from inkstream.backends.cpu.simd.vectors import LANES, load, splat, store
 from inkstream.backends.interface import Span, Step
 from inkstream.checkpoints.checkpoint import read_checkpoint
-from inkstream.language_model import DEFAULT_MODEL
 from inkstream.sampling.draw import Draw
+from inkstream.settings import DEFAULT_MODEL
 
 READ_BYTES = 256 * 2**20
 TILES = 1_000_000

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.errors import InkstreamError
-from inkstream.language_model import DEFAULT_MODEL
+from inkstream.settings import DEFAULT_MODEL
 from inkstream_cli.benchmarking.measure import Api, Figures, Target, measure
 from inkstream_cli.benchmarking.workloads import WARM_UP, WORKLOADS, read_corpus
 from inkstream_cli.flags import setting

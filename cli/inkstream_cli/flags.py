@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from inkstream.backends.choice import Device, Precision
+from inkstream.settings import Device, Precision
 
 
 def setting(name: str, description: str, **details: Any) -> Any:

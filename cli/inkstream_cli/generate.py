@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from inkstream.errors import InkstreamError
-from inkstream.language_model import DEFAULT_MODEL, LanguageModel, load
+from inkstream.language_model import LanguageModel, load
 from inkstream.options import GenerateOptions
+from inkstream.settings import DEFAULT_MODEL
 from inkstream_cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFlag, setting
 from inkstream_server.http.wire import to_json
 

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from inkstream.errors import InkstreamError
-from inkstream.language_model import DEFAULT_MODEL, load
+from inkstream.language_model import load
+from inkstream.settings import DEFAULT_MODEL
 from inkstream_cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFlag, setting
 from inkstream_server.app import create_app
 from inkstream_server.hosting.log_writer import logging_in_background

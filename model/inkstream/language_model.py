@@ -8,15 +8,14 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self
 
-from inkstream.backends.choice import Device, Precision, create_backend
+from inkstream.backends.choice import create_backend
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
-from inkstream.errors import DeviceError, RequestError
+from inkstream.errors import RequestError
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
-
-DEFAULT_MODEL = "openai-community/gpt2"
+from inkstream.settings import DEFAULT_MODEL, LoadSettings
 
 Prompt = str | list[int]
 _Submit = Callable[[OnToken | None], Future[Completion]]
@@ -93,27 +92,9 @@ class LanguageModel:
             future.cancel()
 
 
-def load(
-    name: str | Path = DEFAULT_MODEL,
-    *,
-    device: Device = "auto",
-    precision: Precision = 16,
-    threads: int | None = None,
-    max_batch: int | None = None,
-    max_queue: int | None = None,
-    kv_cache_mb: int | None = None,
-) -> LanguageModel:
-    """Load a folder or a Hugging Face model. Settings left at None are chosen for the device."""
-    if max_queue is not None and max_queue < 0:
-        raise DeviceError(f"max_queue must be at least 0, got {max_queue}")
+def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
+    """Load a folder or a Hugging Face model. Keyword arguments are fields of `LoadSettings`."""
+    max_queue = LoadSettings.checked(**settings).max_queue
     checkpoint = read_checkpoint(name)
-    backend = create_backend(
-        checkpoint.config,
-        checkpoint.weights,
-        device=device,
-        precision=precision,
-        threads=threads,
-        max_batch=max_batch,
-        kv_cache_mb=kv_cache_mb,
-    )
+    backend = create_backend(checkpoint.config, checkpoint.weights, **settings)
     return LanguageModel(str(name), Engine(backend, checkpoint.tokenizer, max_queue))

@@ -13,9 +13,9 @@ from ray import serve
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from inkstream.backends.choice import MAX_BATCH, Precision
 from inkstream.errors import EngineError, InkstreamError
-from inkstream.language_model import DEFAULT_MODEL, load
+from inkstream.language_model import load
+from inkstream.settings import DEFAULT_MODEL, MAX_BATCH, Precision
 from inkstream_server.app import create_app
 from inkstream_server.http.request_log import ID_HEADER
 from inkstream_server.settings import PrefixCache, Settings, parse_keys, parse_origin

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Literal, get_args
+from typing import Any
 
 import torch
 from joblib import cpu_count
@@ -13,20 +13,17 @@ from inkstream.backends.interface import Backend, Capacity
 from inkstream.backends.reference import ReferenceBackend
 from inkstream.config import GptConfig
 from inkstream.errors import DeviceError
+from inkstream.settings import MAX_BATCH, Device, LoadSettings, Precision
 
 logger = logging.getLogger(__name__)
 
-Device = Literal["auto", "cpu", "cuda"]
-Precision = Literal[16, 8, 32]
-
 PRECISIONS: dict[str, tuple[Precision, ...]] = {"cpu": (16, 8, 32), "cuda": (16, 32)}
-MAX_BATCH = {"cpu": 64, "cuda": 256}
 CHUNK_TOKENS = {"cpu": 128, "cuda": 768}  # enough rows for full speed, and short pauses for streams
 
 
 def resolve_device(device: Device, *, needs_triton: bool = False) -> str:
     """Either "cpu" or "cuda". "auto" passes over an unusable GPU, with a warning."""
-    _check_choice("device", device, get_args(Device))
+    LoadSettings.checked(device=device)
     if device == "cpu" or (device == "auto" and not probe.gpu_present()):
         return "cpu"
     obstacle = probe.torch_obstacle() or (probe.triton_obstacle() if needs_triton else None)
@@ -41,23 +38,18 @@ def resolve_device(device: Device, *, needs_triton: bool = False) -> str:
 def create_backend(
     config: GptConfig,
     weights: Mapping[str, Tensor],
-    *,
-    device: Device = "auto",
-    precision: Precision = 16,
-    threads: int | None = None,
-    max_batch: int | None = None,
-    kv_cache_mb: int | None = None,
+    **settings: Any,
 ) -> Backend:
-    _check_choice("precision", precision, get_args(Precision))
-    sizes = {"threads": threads, "max_batch": max_batch, "kv_cache_mb": kv_cache_mb}
-    for name, size in sizes.items():
-        if size is not None and size < 1:
-            raise DeviceError(f"{name} must be at least 1, got {size}")
-    chosen = resolve_device(device, needs_triton=precision != 32)
+    """`settings` are fields of `LoadSettings`."""
+    asked = LoadSettings.checked(**settings)
+    precision = asked.precision
+    chosen = resolve_device(asked.device, needs_triton=precision != 32)
     _check_precision(chosen, precision)
 
-    threads = threads or cpu_count(only_physical_cores=True)  # within a container's quota
-    capacity = Capacity(max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, kv_cache_mb)
+    threads = asked.threads or cpu_count(only_physical_cores=True)  # within a container's quota
+    capacity = Capacity(
+        asked.max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, asked.kv_cache_mb
+    )
     try:
         return _build(config, weights, capacity, chosen, precision)
     except torch.OutOfMemoryError as error:
@@ -84,11 +76,6 @@ def _build(
     from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
 
     return CpuBackend(config, weights, capacity, precision)
-
-
-def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise DeviceError(f"{name} {value!r} is not one of: {', '.join(map(str, choices))}")
 
 
 def _check_precision(device: str, precision: Precision) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
-from inkstream.backends.choice import Device, resolve_device
+from inkstream.backends.choice import resolve_device
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.errors import CheckpointError, RequestError
 from inkstream.generation import generate
 from inkstream.gpt import GPT
 from inkstream.options import GenerateOptions
+from inkstream.settings import Device
 from inkstream.text.characters import character_tokenizer
 from inkstream.text.tokenizer import Tokenizer
 from inkstream.training.corpus import Corpus, read_corpus

@@ -15,11 +15,12 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from inkstream import GptConfig
-from inkstream.backends.choice import CHUNK_TOKENS, MAX_BATCH
+from inkstream.backends.choice import CHUNK_TOKENS
 from inkstream.backends.cuda.backend import CudaBackend
 from inkstream.backends.cuda.gpu import launch_options
 from inkstream.backends.interface import Capacity
 from inkstream.checkpoints.weights import parameter_shapes
+from inkstream.settings import MAX_BATCH
 from tests.support.models import VARIANTS
 
 MODELS = VARIANTS | {

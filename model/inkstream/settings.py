@@ -1,0 +1,42 @@
+"""`LoadSettings`: the one definition of how a model may be loaded."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from inkstream.errors import DeviceError
+
+DEFAULT_MODEL = "openai-community/gpt2"
+
+Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal[16, 8, 32]
+
+MAX_BATCH = {"cpu": 64, "cuda": 256}
+
+
+class LoadSettings(BaseModel):
+    """Settings left at None are chosen for the device."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    device: Device = "auto"
+    """Where the model runs."""
+    precision: Precision = 16
+    """Bits per weight. 32 is the slow torch reference."""
+    threads: int | None = Field(default=None, ge=1)
+    """CPU threads. By default, one for each usable core."""
+    max_batch: int | None = Field(default=None, ge=1)
+    """Sequences in one step."""
+    max_queue: int | None = Field(default=None, ge=0)
+    """Sequences that may wait beyond those."""
+    kv_cache_mb: int | None = Field(default=None, ge=1)
+    """The most memory for keys and values."""
+
+    @classmethod
+    def checked(cls, **settings: Any) -> Self:
+        """For the library, in which a bad setting is an `InkstreamError`."""
+        try:
+            return cls(**settings)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise DeviceError(f"{problem['loc'][0]}: {problem['msg']}") from None
