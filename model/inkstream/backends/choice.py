@@ -8,17 +8,21 @@ import torch
 from joblib import cpu_count
 from torch import Tensor
 
+from inkstream.backends.cost import StepCost
 from inkstream.backends.cuda import probe
 from inkstream.backends.interface import Backend, Capacity
 from inkstream.backends.reference import ReferenceBackend
 from inkstream.config import GptConfig
 from inkstream.errors import DeviceError
 from inkstream.settings import MAX_BATCH, Device, LoadSettings, Precision
+from inkstream.spec import spec_of
 
 logger = logging.getLogger(__name__)
 
 PRECISIONS: dict[str, tuple[Precision, ...]] = {"cpu": (16, 8, 32), "cuda": (16, 32)}
 CHUNK_TOKENS = {"cpu": 128, "cuda": 768}  # enough rows for full speed, and short pauses for streams
+STEP_BUDGET = {"cpu": 8 * 10**9, "cuda": 8 * 10**12}
+"""Multiply-adds for a CPU thread, which take it about 0.15 s, or for a whole GPU."""
 
 
 def resolve_device(device: Device, *, needs_triton: bool = False) -> str:
@@ -47,8 +51,9 @@ def create_backend(
     _check_precision(chosen, precision)
 
     threads = asked.threads or cpu_count(only_physical_cores=True)  # within a container's quota
+    cost = StepCost.of(spec_of(config), STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
     capacity = Capacity(
-        asked.max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, asked.kv_cache_mb
+        asked.max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, asked.kv_cache_mb, cost
     )
     try:
         return _build(config, weights, capacity, chosen, precision)

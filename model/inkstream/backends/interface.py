@@ -1,11 +1,12 @@
 """What the engine asks of a back end: run one step over paged keys and values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from inkstream.backends.cost import StepCost
 from inkstream.config import GptConfig
 from inkstream.errors import DeviceError
 from inkstream.sampling.draw import Draw, Drawn
@@ -57,6 +58,7 @@ class Capacity:
     """The most rows in a step, beyond one for each decoding sequence."""
     threads: int = 1
     kv_cache_mb: int | None = None
+    cost: StepCost = field(default_factory=StepCost)
     cheap_rows: int = 0
     """A step of up to this many rows takes little longer than one. Asynchronous back ends say 0."""
 
