@@ -63,13 +63,13 @@ _SANDBOX.globals["strftime_now"] = lambda pattern: datetime.now().strftime(patte
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        if tokenizer.chat_template is None:
+    def __init__(self, tokenizer: Tokenizer, source: str | None = None) -> None:
+        if (source := source or tokenizer.chat_template) is None:
             raise RequestError(
                 "this model has no chat template. Send it a prompt at /v1/completions", "messages"
             )
         try:
-            tree = _SANDBOX.parse(tokenizer.chat_template)
+            tree = _SANDBOX.parse(source)
             self.variables = jinja2.meta.find_undeclared_variables(tree)
             """The names that the template reads."""
             self._template = _SANDBOX.from_string(tree)
