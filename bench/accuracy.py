@@ -15,6 +15,7 @@ from inkstream.backends.interface import Span, Step, pages_for
 from inkstream.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from inkstream.sampling.draw import Draw
 from inkstream.settings import Precision
+from inkstream.spec import spec_of
 from inkstream_cli.benchmarking.workloads import read_corpus
 
 TOKENS = 1024
@@ -22,7 +23,7 @@ TOKENS = 1024
 
 def log_probabilities(checkpoint: Checkpoint, precision: Precision, ids: list[int]) -> Tensor:
     backend = create_backend(
-        checkpoint.config, checkpoint.weights, device="cpu", precision=precision
+        spec_of(checkpoint.config), checkpoint.weights, device="cpu", precision=precision
     )
     pages, chunk, rows = list(range(pages_for(len(ids)))), backend.capacity.chunk_tokens, []
     with closing(backend):

@@ -60,7 +60,7 @@ def time_clients(model: LanguageModel, text: list[int]) -> None:
 
 
 def time_context(model: LanguageModel, text: list[int]) -> None:
-    for length in (length for length in CONTEXTS if length < model.config.max_positions):
+    for length in (length for length in CONTEXTS if length < model.context):
         (prompt,), began = Workload(1, 1, length, 0).prompts(text), time.perf_counter()
         tokens = model.stream(prompt, max_new_tokens=24, ignore_eos=True, presence_penalty=0.1)
         first, *_, last = (time.perf_counter() for _ in tokens)

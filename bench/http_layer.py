@@ -73,9 +73,9 @@ def empty_backend() -> Backend:
         drawn = [Drawn(TOKEN.id)] * len(step.draws)
         return lambda: drawn
 
-    config, capacity = GptConfig(), Capacity(WORKLOAD.clients, chunk_tokens=2048)
-    pages = capacity.max_batch * pages_for(config.max_positions)
-    parts = {"config": config, "capacity": capacity, "pages": pages, "launch": launch}
+    context, capacity = GptConfig().max_positions, Capacity(WORKLOAD.clients, chunk_tokens=2048)
+    pages = capacity.max_batch * pages_for(context)
+    parts = {"context": context, "capacity": capacity, "pages": pages, "launch": launch}
     return cast(Backend, SimpleNamespace(**parts, asynchronous=True, close=lambda: None))
 
 

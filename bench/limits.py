@@ -22,6 +22,7 @@ from inkstream.backends.interface import Span, Step
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.sampling.draw import Draw
 from inkstream.settings import DEFAULT_MODEL
+from inkstream.spec import spec_of
 
 READ_BYTES = 256 * 2**20
 TILES = 1_000_000
@@ -53,7 +54,7 @@ def seconds(work: Callable[[], object]) -> float:
 def main(model: str = typer.Argument(DEFAULT_MODEL)) -> None:
     checkpoint = read_checkpoint(model)
     config, weights = checkpoint.config, checkpoint.weights
-    backend = create_backend(config, weights, device="cpu")
+    backend = create_backend(spec_of(config), weights, device="cpu")
     threads, draw = backend.capacity.threads, Draw(config.vocab_size, 0.8, 40)
     matrices = [name for name in weights if name.startswith("blocks") and weights[name].dim() == 2]
     parameters = sum(weights[name].numel() for name in matrices)

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from inkstream import GPT, GptConfig, KvCache
 from inkstream.functional import activate
 from inkstream.gpt import Block, CausalSelfAttention
+from inkstream.spec import layer_spec_of
 from tests.support.models import VARIANTS, random_gpt
 
 SMALL = GptConfig(
@@ -97,8 +98,9 @@ def test_both_gelus_follow_their_formulas_and_the_default_is_tanh():
     x = torch.linspace(-6, 6, SMALL.mlp_width, dtype=torch.float64)
     exact = x / 2 * (1 + torch.erf(x / math.sqrt(2)))
     tanh = x / 2 * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    torch.testing.assert_close(activate(x, SMALL), tanh)
-    torch.testing.assert_close(activate(x, replace(SMALL, tanh_gelu=False)), exact)
+    torch.testing.assert_close(activate(x, layer_spec_of(SMALL).mlp), tanh)
+    mlp = layer_spec_of(replace(SMALL, tanh_gelu=False)).mlp
+    torch.testing.assert_close(activate(x, mlp), exact)
 
 
 def test_logits_come_for_every_position_or_only_the_last():

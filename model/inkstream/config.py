@@ -1,4 +1,4 @@
-"""The shape of a decoder. Every supported model family is a value of `GptConfig`."""
+"""The shape of the trainable decoder, whose layers are all alike."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
@@ -126,8 +126,3 @@ class GptConfig:
     @property
     def mlp_width(self) -> int:
         return self.mlp_dimension or 4 * self.dimension
-
-    def attention_scale(self, layer: int) -> float:
-        """What a layer's query-key products are multiplied by."""
-        scale: float = self.head_size**-0.5 if self.scale_by_head_size else 1.0
-        return scale / (layer + 1) if self.scale_by_layer else scale

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu, relu, scaled_dot_product_attention, silu
 
-from inkstream.config import GptConfig
+from inkstream.spec import AttentionSpec, MlpSpec
 
 
-def split_heads(qkv: Tensor, config: GptConfig) -> tuple[Tensor, Tensor, Tensor]:
+def split_heads(qkv: Tensor, spec: AttentionSpec) -> tuple[Tensor, Tensor, Tensor]:
     """[..., T, q | k | v] -> queries, keys and values, each [..., heads, T, D]."""
-    heads = qkv.unflatten(-1, (-1, config.head_size)).transpose(-3, -2)
-    queries, keys, values = heads.split([config.heads, config.key_heads, config.key_heads], dim=-3)
+    heads = qkv.unflatten(-1, (-1, spec.head_size)).transpose(-3, -2)
+    queries, keys, values = heads.split([spec.heads, spec.key_heads, spec.key_heads], dim=-3)
     return queries, keys, values
 
 
@@ -36,14 +36,14 @@ def causal_attention(
     return mixed.transpose(-3, -2).flatten(-2)
 
 
-def activate(wide: Tensor, config: GptConfig) -> Tensor:
+def activate(wide: Tensor, spec: MlpSpec) -> Tensor:
     """The MLP's non-linearity. In a gated MLP, the first half of `wide` gates the second."""
-    gate = wide[..., : config.mlp_width]
-    match config.activation:
-        case "gelu":
-            gate = gelu(gate, approximate="tanh" if config.tanh_gelu else "none")
+    gate = wide[..., : spec.width]
+    match spec.activation:
+        case "gelu" | "tanh_gelu":
+            gate = gelu(gate, approximate="tanh" if spec.activation == "tanh_gelu" else "none")
         case "relu":
             gate = relu(gate)
         case "silu":
             gate = silu(gate)
-    return gate * wide[..., config.mlp_width :] if config.gated_mlp else gate
+    return gate * wide[..., spec.width :] if spec.gated else gate

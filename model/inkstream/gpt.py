@@ -14,6 +14,7 @@ from inkstream.cache import KvCache, LayerCache
 from inkstream.config import GptConfig
 from inkstream.functional import activate, causal_attention, split_heads
 from inkstream.positions import rotate, rotations, sinusoids
+from inkstream.spec import layer_spec_of
 
 INITIAL_STD = 0.02
 
@@ -29,7 +30,7 @@ class CausalSelfAttention(nn.Module):
     def __init__(self, config: GptConfig, layer: int = 0) -> None:
         super().__init__()
         self.config = config
-        self.scale = config.attention_scale(layer)
+        self.spec = layer_spec_of(config, layer).mixer
         qkv_width = config.query_width + 2 * config.key_width
         self.qkv = nn.Linear(config.dimension, qkv_width, bias=config.qkv_bias)
         self.q_norm = _norm(config, config.head_size) if config.qk_norm else nn.Identity()
@@ -46,15 +47,15 @@ class CausalSelfAttention(nn.Module):
         if x.dim() != 3 or x.shape[2] != config.dimension:
             raise ValueError(f"attention needs [B, T, {config.dimension}], got {list(x.shape)}")
         positions = _positions(x, cache.length if cache else 0, config)
-        queries, keys, values = split_heads(self.qkv(x), config)  # [B, H, T, D]
+        queries, keys, values = split_heads(self.qkv(x), self.spec)  # [B, H, T, D]
         queries, keys = self.q_norm(queries), self.k_norm(keys)
-        if config.positions == "rotary":
-            rotation = rotations(positions, config)
+        if self.spec.rope:
+            rotation = rotations(positions, self.spec.rope)
             queries, keys = rotate(queries, rotation), rotate(keys, rotation)
         if cache:
             keys, values = cache.extend(keys, values)  # [B, H, P + T, D]
         dropout = config.dropout if self.training else 0.0
-        mixed = causal_attention(queries, keys, values, self.scale, dropout)  # [B, T, H x D]
+        mixed = causal_attention(queries, keys, values, self.spec.scale, dropout)  # [B, T, H x D]
         output: Tensor = self.dropout(self.proj(mixed))
         return output
 
@@ -64,14 +65,14 @@ class Mlp(nn.Module):
 
     def __init__(self, config: GptConfig) -> None:
         super().__init__()
-        self.config = config
+        self.spec = layer_spec_of(config).mlp
         wide = config.mlp_width * (2 if config.gated_mlp else 1)
         self.fc1 = nn.Linear(config.dimension, wide, bias=config.mlp_bias)
         self.fc2 = nn.Linear(config.mlp_width, config.dimension, bias=config.mlp_bias)
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        output: Tensor = self.dropout(self.fc2(activate(self.fc1(x), self.config)))
+        output: Tensor = self.dropout(self.fc2(activate(self.fc1(x), self.spec)))
         return output
 
 

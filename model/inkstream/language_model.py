@@ -16,6 +16,7 @@ from inkstream.errors import RequestError
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.settings import DEFAULT_MODEL, LoadSettings
+from inkstream.spec import spec_of
 
 Prompt = str | list[int]
 _Submit = Callable[[OnToken | None], Future[Completion]]
@@ -27,7 +28,7 @@ class LanguageModel:
     def __init__(self, name: str, engine: Engine) -> None:
         self.name = name
         self.engine = engine
-        self.config = engine.backend.config
+        self.context = engine.backend.context
         self.tokenizer = engine.tokenizer
         self._close = weakref.finalize(self, engine.close)
 
@@ -59,7 +60,7 @@ class LanguageModel:
             raise RequestError(f"prompt must be text or a list of token ids, not {kind}", "prompt")
         if isinstance(prompt, str):
             if options.overflow == "error":
-                tokenizer.check_length(len(prompt), self.config.max_positions)
+                tokenizer.check_length(len(prompt), self.context)
             prompt = tokenizer.encode(prompt)
         return prompt if prompt or tokenizer.begin_token is None else [tokenizer.begin_token]
 
@@ -96,5 +97,5 @@ def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
     """Load a folder or a Hugging Face model. Keyword arguments are fields of `LoadSettings`."""
     max_queue = LoadSettings.checked(**settings).max_queue
     checkpoint = read_checkpoint(name)
-    backend = create_backend(checkpoint.config, checkpoint.weights, **settings)
+    backend = create_backend(spec_of(checkpoint.config), checkpoint.weights, **settings)
     return LanguageModel(str(name), Engine(backend, checkpoint.tokenizer, max_queue))

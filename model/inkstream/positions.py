@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from inkstream.config import GptConfig
+from inkstream.spec import RopeSpec
 
 SINUSOID_BASE = 10_000.0
 
@@ -20,10 +20,10 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
 
 
-def rotations(positions: Tensor, config: GptConfig) -> Tensor:
+def rotations(positions: Tensor, rope: RopeSpec) -> Tensor:
     """[T] -> [T, D]: the cosines of each position's rotary angles, then their sines."""
-    frequencies = _frequencies(config.head_size, config.rotary_base, positions.device)
-    if scaling := config.rotary_scaling:
+    frequencies = _frequencies(rope.width, rope.base, positions.device)
+    if scaling := rope.scaling:
         turns = scaling.original_max_position_embeddings * frequencies / math.tau
         band = scaling.high_freq_factor - scaling.low_freq_factor
         unscaled_share = ((turns - scaling.low_freq_factor) / band).clamp(0, 1)
@@ -33,7 +33,7 @@ def rotations(positions: Tensor, config: GptConfig) -> Tensor:
 
 
 def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
-    """Turn each pair (i, i + D/2) of `heads` [..., T, D] by its angle in `rotation` [T, D]."""
+    """RoPE: turn each pair (i, i + D/2) of `heads` [..., T, D] as `rotation` [T, D] says."""
     cos, sin = rotation.to(heads.dtype).chunk(2, dim=-1)
     first, second = heads.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)

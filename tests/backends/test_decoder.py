@@ -9,18 +9,25 @@ from inkstream.backends.choice import create_backend
 from inkstream.backends.interface import Span, Step
 from inkstream.errors import DeviceError
 from inkstream.sampling.draw import Draw
+from inkstream.spec import spec_of
 from tests.support.backends import assert_close, logits_of, random_ids
-from tests.support.models import TINY, VARIANTS, VOCABULARY, random_gpt
+from tests.support.models import TINY, VARIANTS, VOCABULARY, module_and_spec, random_gpt
 
 
-@pytest.fixture(params=VARIANTS)
-def model(request):
-    return random_gpt(VARIANTS[request.param]).requires_grad_(False)
+@pytest.fixture(params=[*VARIANTS, "uneven"])
+def variant(request):
+    return module_and_spec(request.param)
 
 
 @pytest.fixture
-def backend(model, any_backend):
-    with closing(create_backend(model.config, model.state_dict(), **any_backend)) as backend:
+def model(variant):
+    return variant[0]
+
+
+@pytest.fixture
+def backend(variant, any_backend):
+    model, spec = variant
+    with closing(create_backend(spec, model.state_dict(), **any_backend)) as backend:
         yield backend
 
 
@@ -53,4 +60,4 @@ def test_spans_of_one_step_see_only_their_own_pages(model, backend):
 )
 def test_a_bad_setting_is_refused_by_name(setting):
     with pytest.raises(DeviceError, match=next(iter(setting))):
-        create_backend(TINY, random_gpt().state_dict(), **setting)
+        create_backend(spec_of(TINY), random_gpt().state_dict(), **setting)

@@ -8,6 +8,7 @@ import torch
 from inkstream import GPT
 from inkstream.backends.choice import create_backend
 from inkstream.checkpoints.checkpoint import read_checkpoint
+from inkstream.spec import spec_of
 from tests.support.backends import assert_close, logits_of, random_ids
 from tests.support.checkpoints import REMOVED, edit_json, edit_weights, save_random
 
@@ -50,7 +51,9 @@ def assert_same_logits(folder, oracle, **settings):
     module.load_state_dict(checkpoint.weights)
     assert_close(module(torch.tensor([IDS]))[0], expected, 32)
     settings = settings or {"device": "cpu", "precision": 32}
-    with closing(create_backend(checkpoint.config, checkpoint.weights, **settings)) as backend:
+    with closing(
+        create_backend(spec_of(checkpoint.config), checkpoint.weights, **settings)
+    ) as backend:
         assert_close(logits_of(backend, IDS, lengths=(50, 1)), expected, backend.precision)
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inkstream import GenerateOptions, GptConfig
+from inkstream import GenerateOptions
 from inkstream.backends.interface import PAGE_SIZE, Capacity
 from inkstream.engine.loop import StepLoop
 from inkstream.engine.request import Request
@@ -37,7 +37,7 @@ class LateBackend:
     """Its pages hold tokens in place of keys and values, and `model` reads them back."""
 
     asynchronous = True
-    config = GptConfig(max_positions=CONTEXT)
+    context = CONTEXT
 
     def __init__(self, model=checksum, pages=16):
         self.capacity = Capacity(max_batch=3, chunk_tokens=24)

@@ -12,6 +12,7 @@ from inkstream.backends.choice import create_backend
 from inkstream.backends.interface import Capacity, Span, Step, pages_for
 from inkstream.engine.engine import Engine
 from inkstream.sampling.draw import Draw, Drawn
+from inkstream.spec import spec_of
 from inkstream.text.tokenizer import Tokenizer
 from tests.support.models import END_OF_TEXT, TINY, VOCABULARY, byte_tokenizer
 
@@ -52,7 +53,7 @@ def logits_of(backend, ids, lengths=(LONGEST_SPAN,)):
     pages = list(reversed(range(pages_for(len(ids)))))
     rows, start, lengths = [], 0, cycle(lengths)
     while tokens := ids[start : start + next(lengths)]:
-        draws = [Draw(backend.config.vocab_size)] * len(tokens)
+        draws = [Draw(backend.vocab_size)] * len(tokens)
         backend.launch(Step([Span(tokens, start, pages)], list(range(len(tokens))), draws))()
         rows.append(backend.logits().cpu())
         start += len(tokens)
@@ -65,7 +66,7 @@ def constant_backend(row, **settings):
     weights = GPT(config).state_dict()
     weights["head.weight"].zero_()
     weights["head.bias"].copy_(row)
-    return create_backend(config, weights, **settings)
+    return create_backend(spec_of(config), weights, **settings)
 
 
 def carry_out(backend, draws):
@@ -87,7 +88,8 @@ def scripted_backend(script):
         return lambda: drawn
 
     return SimpleNamespace(
-        config=TINY,
+        context=TINY.max_positions,
+        vocab_size=TINY.vocab_size,
         capacity=Capacity(max_batch=1, chunk_tokens=LONGEST_SPAN),
         pages=pages_for(TINY.max_positions),
         asynchronous=False,

@@ -10,6 +10,7 @@ from tokenizers import decoders, normalizers, pre_tokenizers
 from inkstream import LanguageModel
 from inkstream.backends.choice import create_backend
 from inkstream.engine.engine import Engine
+from inkstream.spec import spec_of
 from inkstream.text.tokenizer import Tokenizer
 from tests.support.models import TINY, byte_tokenizer, random_gpt
 
@@ -56,5 +57,5 @@ def chat_model(tokenizer=None, *, max_queue=None, wrap=None, **backend_settings)
     """Like `tiny_model`, around a `chat_tokenizer`."""
     tokenizer = tokenizer or chat_tokenizer()
     config = replace(TINY, vocab_size=tokenizer.size)
-    backend = create_backend(config, random_gpt(config).state_dict(), **backend_settings)
+    backend = create_backend(spec_of(config), random_gpt(config).state_dict(), **backend_settings)
     return LanguageModel("tiny", Engine(wrap(backend) if wrap else backend, tokenizer, max_queue))

@@ -9,6 +9,7 @@ from inkstream import GPT, GptConfig, LanguageModel
 from inkstream.backends.choice import create_backend
 from inkstream.config import RotaryScaling
 from inkstream.engine.engine import Engine
+from inkstream.spec import layer_spec_of, spec_of
 from inkstream.text.tokenizer import Tokenizer
 
 END_OF_TEXT = 256
@@ -60,6 +61,33 @@ def random_gpt(config=TINY, seed=0):
     return model
 
 
+def uneven_gpt():
+    """A module whose layers differ in every way that a spec allows, and that spec."""
+    llama = replace(VARIANTS["llama"], head_dimension=8, norm_epsilon=0.1)
+    layers = [
+        replace(llama, heads=5, kv_heads=1, head_dimension=24, rotary_base=50.0, qk_norm=True),
+        replace(TINY, dimension=48, heads=3, activation="relu", attention_projection=False),
+        replace(llama, norm="layer", mlp_dimension=20, activation="gelu", qk_norm=True),
+        llama,
+    ]
+    config = replace(llama, layers=len(layers))
+    model = random_gpt(config)
+    model.blocks = torch.nn.ModuleList(
+        random_gpt(own, seed).blocks[0] for seed, own in enumerate(layers)
+    )
+    specs = list(map(layer_spec_of, layers))
+    model.blocks[2].ln2.bias = None  # still a layer norm
+    specs[2] = replace(specs[2], mlp_norm=replace(specs[2].mlp_norm, bias=False))
+    return model.requires_grad_(False), replace(spec_of(config), layers=tuple(specs))
+
+
+def module_and_spec(variant):
+    """`variant` is one of `VARIANTS`, or "uneven"."""
+    if variant == "uneven":
+        return uneven_gpt()
+    return random_gpt(VARIANTS[variant]).requires_grad_(False), spec_of(VARIANTS[variant])
+
+
 def byte_tokenizer():
     """A byte-level `tokenizers.Tokenizer` with no merges, and GPT-2's end-of-text token."""
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
@@ -72,7 +100,7 @@ def byte_tokenizer():
 
 def tiny_model(config=TINY, *, max_queue=None, chat_template=None, wrap=None, **backend_settings):
     """A `LanguageModel` with random weights. `wrap` may put something around its back end."""
-    backend = create_backend(config, random_gpt(config).state_dict(), **backend_settings)
+    backend = create_backend(spec_of(config), random_gpt(config).state_dict(), **backend_settings)
     tokenizer = Tokenizer(
         byte_tokenizer(), config.vocab_size, END_OF_TEXT, [END_OF_TEXT], chat_template
     )

@@ -12,10 +12,9 @@ from inkstream.backends.cost import StepCost
 from inkstream.backends.cuda import probe
 from inkstream.backends.interface import Backend, Capacity
 from inkstream.backends.reference import ReferenceBackend
-from inkstream.config import GptConfig
 from inkstream.errors import DeviceError
 from inkstream.settings import MAX_BATCH, Device, LoadSettings, Precision
-from inkstream.spec import spec_of
+from inkstream.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
@@ -34,13 +33,13 @@ def resolve_device(device: Device, *, needs_triton: bool = False) -> str:
     if obstacle is None:
         return "cuda"
     if device == "cuda":
-        raise DeviceError(f"cannot use CUDA: {obstacle}, or use --device cpu")
+        raise DeviceError(f"cannot use CUDA: {obstacle}, or set device to cpu")
     logger.warning("Running on the CPU, although there is a GPU: %s", obstacle)
     return "cpu"
 
 
 def create_backend(
-    config: GptConfig,
+    spec: ModelSpec,
     weights: Mapping[str, Tensor],
     **settings: Any,
 ) -> Backend:
@@ -51,36 +50,36 @@ def create_backend(
     _check_precision(chosen, precision)
 
     threads = asked.threads or cpu_count(only_physical_cores=True)  # within a container's quota
-    cost = StepCost.of(spec_of(config), STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
+    cost = StepCost.of(spec, STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
     capacity = Capacity(
         asked.max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, asked.kv_cache_mb, cost
     )
     try:
-        return _build(config, weights, capacity, chosen, precision)
+        return _build(spec, weights, capacity, chosen, precision)
     except torch.OutOfMemoryError as error:
         raise DeviceError(
             "the model and its KV cache do not fit the GPU's free memory. "
-            "Lower --kv-cache-mb or --max-batch, or use --device cpu"
+            "Lower kv_cache_mb or max_batch, or set device to cpu"
         ) from error
 
 
 def _build(
-    config: GptConfig,
+    spec: ModelSpec,
     weights: Mapping[str, Tensor],
     capacity: Capacity,
     device: str,
     precision: Precision,
 ) -> Backend:
     if precision == 32:
-        return ReferenceBackend(config, weights, capacity, device)
+        return ReferenceBackend(spec, weights, capacity, device)
     if device == "cuda":
         from inkstream.backends.cuda.backend import CudaBackend  # only CUDA's torch brings Triton
         from inkstream.backends.cuda.gpu import Gpu
 
-        return CudaBackend(config, weights, capacity, Gpu())
+        return CudaBackend(spec, weights, capacity, Gpu())
     from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
 
-    return CpuBackend(config, weights, capacity, precision)
+    return CpuBackend(spec, weights, capacity, precision)
 
 
 def _check_precision(device: str, precision: Precision) -> None:
@@ -88,5 +87,5 @@ def _check_precision(device: str, precision: Precision) -> None:
         other = next(name for name, offered in PRECISIONS.items() if precision in offered)
         offered = " or ".join(map(str, PRECISIONS[device]))
         raise DeviceError(
-            f"{device} has no precision {precision}. Use --precision {offered}, or --device {other}"
+            f"{device} has no precision {precision}. Set it to {offered}, or device to {other}"
         )

@@ -6,13 +6,14 @@ together. A back end may run the pass at every step, or record it once and repla
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
-from inkstream.config import GptConfig
 from inkstream.positions import rotations, sinusoids
+from inkstream.spec import AttentionSpec, MlpSpec, ModelSpec, NormSpec, RopeSpec
 
 Rows = TypeVar("Rows")
 """A back end's own form of activations [rows, width]."""
@@ -22,32 +23,30 @@ Matrix = TypeVar("Matrix")
 
 @dataclass(frozen=True)
 class Norm:
-    """A layer norm or an RMS norm, as the config says. Only the first has a bias."""
-
+    spec: NormSpec
     weight: Tensor
     bias: Tensor | None
 
 
 @dataclass(frozen=True)
 class Linear(Generic[Matrix]):
-    """`norm`, then the product and `bias`, then the config's activation if `activated`."""
+    """`norm`, then the product and `bias`, then the activation and gate of `activation`."""
 
     matrix: Matrix
     bias: Tensor | None
     norm: Norm | None = None
-    activated: bool = False
+    activation: MlpSpec | None = None
 
 
 @dataclass(frozen=True)
 class Attention:
     """Norm and rotate queries and keys, store keys and values, and attend over the pages."""
 
+    spec: AttentionSpec
     layer: int
-    scale: float
     query_norm: Norm | None
     key_norm: Norm | None
-    rotations: Tensor | None
-    """[context, D], as `inkstream.positions.rotations` lays them out."""
+    rotations: Tensor | None  # [context, D], as `inkstream.positions.rotations` lays them out
 
 
 class Operations(Protocol[Rows, Matrix]):
@@ -59,8 +58,8 @@ class Operations(Protocol[Rows, Matrix]):
 
     device: str
 
-    def pack(self, weight: Tensor, norm: Norm | None) -> Matrix:
-        """`norm` is the one that the matrix's inputs come from, which hints at their sizes."""
+    def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Matrix:
+        """Convert a matrix. Its inputs come from `norm`, which hints at their sizes."""
 
     def embed(self, tokens: Matrix, positions: Tensor | None) -> Rows:
         """Each row's token vector, plus its row of `positions` [context, C]."""
@@ -86,50 +85,49 @@ class Decoder(Generic[Rows, Matrix]):
     """A model's weights in a back end's form. `weights` has the names of `GPT.state_dict()`."""
 
     def __init__(
-        self, ops: Operations[Rows, Matrix], config: GptConfig, weights: Mapping[str, Tensor]
+        self, ops: Operations[Rows, Matrix], spec: ModelSpec, weights: Mapping[str, Tensor]
     ) -> None:
         def place(tensor: Tensor) -> Tensor:
             return tensor.detach().to(ops.device, torch.float32, copy=True).contiguous()
 
-        def optional(name: str) -> Tensor | None:
-            return place(weights[name]) if name in weights else None
+        @cache
+        def rope_table(rope: RopeSpec | None) -> Tensor | None:
+            return place(rotations(torch.arange(spec.context), rope)) if rope else None
 
-        def norm(name: str) -> Norm | None:
-            weight = optional(f"{name}.weight")
-            return None if weight is None else Norm(weight, optional(f"{name}.bias"))
+        def norm(name: str, own: NormSpec | None) -> Norm | None:
+            bias = place(weights[f"{name}.bias"]) if own and own.bias else None
+            return Norm(own, place(weights[f"{name}.weight"]), bias) if own else None
 
-        def linear(name: str, norm: Norm | None = None, activated: bool = False) -> Linear[Matrix]:
-            matrix = ops.pack(weights[f"{name}.weight"].detach(), norm)
-            return Linear(matrix, optional(f"{name}.bias"), norm, activated)
-
-        def block(layer: int) -> _Block[Matrix]:
-            name, scale = f"blocks.{layer}", config.attention_scale(layer)
-            head_norms = norm(f"{name}.attn.q_norm"), norm(f"{name}.attn.k_norm")
-            return _Block(
-                qkv=linear(f"{name}.attn.qkv", norm(f"{name}.ln1")),
-                attention=Attention(layer, scale, *head_norms, rotary),
-                proj=linear(f"{name}.attn.proj") if config.attention_projection else None,
-                fc1=linear(f"{name}.mlp.fc1", norm(f"{name}.ln2"), activated=True),
-                fc2=linear(f"{name}.mlp.fc2"),
+        def linear(
+            name: str, bias: bool, norm: Norm | None = None, activation: MlpSpec | None = None
+        ) -> Linear[Matrix]:
+            matrix = ops.pack(name, weights[f"{name}.weight"].detach(), norm)
+            return Linear(
+                matrix, place(weights[f"{name}.bias"]) if bias else None, norm, activation
             )
 
-        context = torch.arange(config.max_positions)
-        rotary = place(rotations(context, config)) if config.positions == "rotary" else None
+        def block(index: int) -> _Block[Matrix]:
+            name, layer = f"blocks.{index}", spec.layers[index]
+            mixer, mlp = layer.mixer, layer.mlp
+            query_norm, key_norm = (norm(f"{name}.attn.{x}_norm", mixer.qk_norm) for x in "qk")
+            return _Block(
+                linear(f"{name}.attn.qkv", mixer.qkv_bias, norm(f"{name}.ln1", layer.mixer_norm)),
+                Attention(mixer, index, query_norm, key_norm, rope_table(mixer.rope)),
+                linear(f"{name}.attn.proj", mixer.projection_bias) if mixer.projection else None,
+                linear(f"{name}.mlp.fc1", mlp.bias, norm(f"{name}.ln2", layer.mlp_norm), mlp),
+                linear(f"{name}.mlp.fc2", mlp.bias),
+            )
+
         self._ops = ops
-        final_norm = norm("ln_final")
-        tokens = weights["token_embedding.weight"].detach()
-        self._tokens = ops.pack(tokens, final_norm if config.tied_head else None)
-        self._positions = (
-            place(sinusoids(context, config.dimension))
-            if config.positions == "sinusoidal"
-            else optional("position_embedding.weight")
-        )
-        self._blocks = [block(layer) for layer in range(config.layers)]
-        self._head = (
-            Linear(self._tokens, None, final_norm)
-            if config.tied_head
-            else linear("head", final_norm)
-        )
+        final_norm = norm("ln_final", spec.final_norm)
+        tokens = linear("token_embedding", False, final_norm if spec.tied_head else None)
+        self._tokens, self._positions = tokens.matrix, None
+        if spec.positions == "learned":
+            self._positions = place(weights["position_embedding.weight"])
+        elif spec.positions == "sinusoidal":
+            self._positions = place(sinusoids(torch.arange(spec.context), spec.dimension))
+        self._blocks = [block(index) for index in range(len(spec.layers))]
+        self._head = tokens if spec.tied_head else linear("head", spec.head_bias, final_norm)
 
     def forward(self) -> Rows:
         """The logits of the step's drawn rows."""

@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol
 from torch import Tensor
 
 from inkstream.backends.cost import StepCost
-from inkstream.config import GptConfig
 from inkstream.errors import DeviceError
 from inkstream.sampling.draw import Draw, Drawn
 
@@ -67,23 +66,24 @@ class Capacity:
         return self.max_batch + self.chunk_tokens
 
     def pages(
-        self, config: GptConfig, page_bytes: int, default_bytes: int = DEFAULT_HOST_KV_BYTES
+        self, context: int, page_bytes: int, default_bytes: int = DEFAULT_HOST_KV_BYTES
     ) -> int:
         """The size of the KV pool: never more than a full batch of full contexts can use."""
         allowed = self.kv_cache_mb * MEBIBYTE if self.kv_cache_mb else default_bytes
         if allowed < page_bytes:
             raise DeviceError(
                 f"the KV cache needs at least {-(-page_bytes // MEBIBYTE)} MB for this model. "
-                "Raise --kv-cache-mb"
+                "Raise kv_cache_mb"
             )
-        return min(allowed // page_bytes, self.max_batch * pages_for(config.max_positions))
+        return min(allowed // page_bytes, self.max_batch * pages_for(context))
 
 
 class Backend(Protocol):
     name: str
     device: str
     precision: int
-    config: GptConfig
+    context: int
+    vocab_size: int
     capacity: Capacity
     pages: int
     asynchronous: bool

@@ -1,6 +1,7 @@
 """The float32 back end in plain torch: slow, simple, and the measure of the others' accuracy."""
 
 from collections.abc import Callable, Mapping
+from math import prod
 
 import torch
 from torch import Tensor
@@ -8,11 +9,11 @@ from torch.nn.functional import layer_norm, linear, rms_norm
 
 from inkstream.backends.decoder import Attention, Decoder, Linear, Norm
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step
-from inkstream.config import GptConfig
 from inkstream.functional import activate, causal_attention, split_heads
 from inkstream.positions import rotate
 from inkstream.sampling.draw import Drawn
 from inkstream.sampling.reference import draw_token
+from inkstream.spec import ModelSpec
 
 
 class ReferenceBackend:
@@ -21,22 +22,15 @@ class ReferenceBackend:
     asynchronous = False
 
     def __init__(
-        self,
-        config: GptConfig,
-        weights: Mapping[str, Tensor],
-        capacity: Capacity,
-        device: str = "cpu",
+        self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, device: str
     ) -> None:
-        self.config = config
+        self.context, self.vocab_size = spec.context, spec.vocab_size
         self.capacity = capacity
         self.device = device
-        page_bytes = config.layers * 2 * PAGE_SIZE * config.key_width * 4
-        self.pages = capacity.pages(config, page_bytes)
-        slots = self.pages * PAGE_SIZE
-        self._kv = torch.empty(
-            (config.layers, 2, slots, config.key_heads, config.head_size), device=device
-        )
-        self._decoder: Decoder[Tensor, Tensor] = Decoder(self, config, weights)
+        shapes = [(layer.mixer.key_heads, layer.mixer.head_size) for layer in spec.layers]
+        self.pages = capacity.pages(spec.context, 2 * PAGE_SIZE * sum(map(prod, shapes)) * 4)
+        self._kv = [torch.empty(2, self.pages * PAGE_SIZE, *each, device=device) for each in shapes]
+        self._decoder: Decoder[Tensor, Tensor] = Decoder(self, spec, weights)
 
     def launch(self, step: Step) -> Callable[[], list[Drawn]]:
         torch.set_num_threads(self.capacity.threads)  # a setting of the calling thread
@@ -55,7 +49,7 @@ class ReferenceBackend:
     def close(self) -> None:
         """This back end has no threads of its own."""
 
-    def pack(self, weight: Tensor, norm: Norm | None) -> Tensor:
+    def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Tensor:
         return weight.to(self.device, torch.float32, copy=True)
 
     def embed(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
@@ -64,12 +58,12 @@ class ReferenceBackend:
 
     def linear(self, x: Tensor, layer: Linear[Tensor], residual: Tensor | None = None) -> Tensor:
         y = linear(self._norm(x, layer.norm), layer.matrix, layer.bias)
-        if layer.activated:
-            y = activate(y, self.config)
+        if layer.activation:
+            y = activate(y, layer.activation)
         return y if residual is None else residual + y
 
     def attend(self, qkv: Tensor, layer: Attention, residual: Tensor | None = None) -> Tensor:
-        queries, keys, values = split_heads(qkv, self.config)  # [H, rows, D]
+        queries, keys, values = split_heads(qkv, layer.spec)  # [H, rows, D]
         queries, keys = self._norm(queries, layer.query_norm), self._norm(keys, layer.key_norm)
         if layer.rotations is not None:
             rotation = layer.rotations[self._positions]
@@ -83,7 +77,7 @@ class ReferenceBackend:
             queries.split([len(span.tokens) for span in spans], dim=1), self._slots, strict=True
         ):
             keys, values = kv[:, None, slots].transpose(2, 3)  # [1, H, P + T, D]
-            mixed.append(causal_attention(own_queries[None], keys, values, layer.scale)[0])
+            mixed.append(causal_attention(own_queries[None], keys, values, layer.spec.scale)[0])
         return torch.cat(mixed) if residual is None else residual + torch.cat(mixed)
 
     def keep_drawn(self, x: Tensor) -> Tensor:
@@ -92,9 +86,10 @@ class ReferenceBackend:
     def _norm(self, x: Tensor, norm: Norm | None) -> Tensor:
         if norm is None:
             return x
-        if self.config.norm == "rms":
-            return rms_norm(x, [x.shape[-1]], norm.weight, self.config.norm_epsilon)
-        return layer_norm(x, [x.shape[-1]], norm.weight, norm.bias, self.config.norm_epsilon)
+        if norm.spec.kind == "layer":
+            return layer_norm(x, [x.shape[-1]], norm.weight, norm.bias, norm.spec.epsilon)
+        y = rms_norm(x, [x.shape[-1]], norm.weight, norm.spec.epsilon)
+        return y if norm.bias is None else y + norm.bias
 
     def _slots_of(self, span: Span) -> Tensor:
         """Where each position up to the span's end lives in the pool."""

@@ -41,7 +41,7 @@ class Engine:
     def __init__(self, backend: Backend, tokenizer: Tokenizer, max_queue: int | None = None):
         self.backend = backend
         self.tokenizer = tokenizer
-        self.context = backend.config.max_positions
+        self.context = backend.context
         self.longest_sequence = backend.pages * PAGE_SIZE + 1
         """The most tokens that the KV pool can serve. The last is sampled but never computed."""
         self.max_queue = max_queue

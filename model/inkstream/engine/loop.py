@@ -25,9 +25,7 @@ class _Launched(NamedTuple):
 
 class StepLoop:
     def __init__(self, backend: Backend) -> None:
-        self.scheduler = Scheduler(
-            PagePool(backend.pages), backend.capacity, backend.config.max_positions
-        )
+        self.scheduler = Scheduler(PagePool(backend.pages), backend.capacity, backend.context)
         self.steps = 0
         self.meter = Meter()
         self._backend = backend

@@ -61,7 +61,7 @@ async def info(service: CurrentService) -> Info:
     model, backend = service.model, service.model.engine.backend
     return Info(
         model=model.name,
-        context_length=model.config.max_positions,
+        context_length=model.context,
         vocab_size=model.tokenizer.size,
         device=backend.device,
         precision=backend.precision,

@@ -88,9 +88,7 @@ class Service:
 
         def encode() -> list[list[int]]:
             encoded = [model.encode(prompt, options) for prompt in prompts]
-            _check_work(
-                [len(ids) for ids in encoded] * choices, options, model.config.max_positions
-            )
+            _check_work([len(ids) for ids in encoded] * choices, options, model.context)
             return encoded
 
         def submit() -> None:

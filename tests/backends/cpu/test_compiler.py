@@ -10,6 +10,7 @@ from inkstream.backends.choice import create_backend
 from inkstream.backends.cpu import backend
 from inkstream.backends.cpu.simd import compiler
 from inkstream.errors import DeviceError
+from inkstream.spec import spec_of
 from tests.support.models import TINY, random_gpt
 
 
@@ -40,5 +41,5 @@ def test_only_a_first_start_announces_the_wait(monkeypatch, compiled):
     messages = []
     monkeypatch.setattr(backend, "is_compiled", lambda _: compiled)
     monkeypatch.setattr(logging.getLogger(backend.__name__), "info", messages.append)
-    with closing(create_backend(TINY, random_gpt().state_dict(), device="cpu")):
+    with closing(create_backend(spec_of(TINY), random_gpt().state_dict(), device="cpu")):
         assert len(messages) == (not compiled)

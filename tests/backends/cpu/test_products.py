@@ -8,6 +8,7 @@ import torch
 
 from inkstream import GPT
 from inkstream.backends.choice import create_backend
+from inkstream.spec import spec_of
 from tests.support.backends import logits_of
 from tests.support.models import TINY
 
@@ -45,7 +46,9 @@ def multiplier(inputs, weights, gain=1.0):
 
 
 def logits_at(precision, model, ids, lengths):
-    backend = create_backend(model.config, model.state_dict(), device="cpu", precision=precision)
+    backend = create_backend(
+        spec_of(model.config), model.state_dict(), device="cpu", precision=precision
+    )
     with closing(backend):
         return logits_of(backend, ids, lengths)
 

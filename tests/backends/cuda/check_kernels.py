@@ -19,10 +19,11 @@ from inkstream.functional import activate, causal_attention, split_heads
 from inkstream.sampling.draw import ADJUSTMENT, NO_TOKEN, Draw
 from inkstream.sampling.noise import noise_key
 from inkstream.sampling.reference import draw_token
+from inkstream.spec import layer_spec_of, spec_of
 from tests.backends.cuda.interpreter import InterpretedGpu
 from tests.backends.test_draws import random_draw
 from tests.support.backends import assert_close, logits_of, model_on, random_ids
-from tests.support.models import TINY, VARIANTS, VOCABULARY, random_gpt
+from tests.support.models import TINY, VARIANTS, VOCABULARY, module_and_spec, random_gpt
 
 pytestmark = pytest.mark.filterwarnings("ignore:All-NaN slice")  # numpy, in the interpreter's max
 
@@ -30,10 +31,12 @@ ONE_LAYER = replace(TINY, layers=1)
 GREEDY = Draw(VOCABULARY)
 
 
-def backend_for(model, max_batch=4, **gpu):
+def backend_for(model, spec=None, max_batch=4, **gpu):
     capacity = Capacity(max_batch, chunk_tokens=32)
-    backend = CudaBackend(model.config, model.state_dict(), capacity, InterpretedGpu(**gpu))
-    backend._ops.pool.fill_(math.nan)  # as a page's last owner may have left it
+    spec = spec or spec_of(model.config)
+    backend = CudaBackend(spec, model.state_dict(), capacity, InterpretedGpu(**gpu))
+    for layer in backend._ops.pool:
+        layer.fill_(math.nan)  # as a page's last owner may have left it
     return backend
 
 
@@ -42,7 +45,7 @@ class Bench:
 
     def __init__(self, config, step):
         self.gpu = InterpretedGpu()
-        self.ops = Operations(self.gpu, config, messages.Bucket(128, True), max_batch=4)
+        self.ops = Operations(self.gpu, spec_of(config), messages.Bucket(128, True), max_batch=4)
         draws, extras = pack_draws(step)
         self._extras = np.frombuffer(extras, np.int32)
         bucket, words = messages.pack_inputs(
@@ -63,10 +66,10 @@ def span_of(rows):
     return Span([0] * rows, 0, list(range(pages_for(rows))))
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "uneven"])
 def test_ragged_steps_match_the_module(variant):
-    model = random_gpt(VARIANTS[variant]).requires_grad_(False)
-    backend = backend_for(model)
+    model, spec = module_and_spec(variant)
+    backend = backend_for(model, spec)
     first, other = random_ids(17, seed=1), random_ids(3, seed=2)
     fork = first[:16] + random_ids(2, seed=3)  # reads a page that the same step writes
     backend.launch(Step([Span(other[:2], 0, [4])], [], []))
@@ -82,14 +85,14 @@ def test_products_are_right_and_the_same_in_both_tilings(gated):
     torch.manual_seed(0)
     config = replace(TINY, mlp_dimension=70, gated_mlp=gated)
     x, weight = torch.randn(70, 300).half(), (torch.randn(140 if gated else 70, 300) / 17).half()
-    layer = Linear(weight, torch.randn(len(weight)), activated=True)
+    layer = Linear(weight, torch.randn(len(weight)), activation=layer_spec_of(config).mlp)
 
     def product(rows):
         bench = Bench(config, Step([span_of(len(rows))], [], []))
         return bench.run(bench.ops.linear, rows, layer)
 
     many, few = product(x), product(x[-3:])
-    expected = activate(linear(x.float(), weight.float(), layer.bias), config)
+    expected = activate(linear(x.float(), weight.float(), layer.bias), layer.activation)
     torch.testing.assert_close(many, expected, atol=1e-4, rtol=1e-3)
     assert torch.equal(few, many[-3:])
 
@@ -100,13 +103,13 @@ def attend_after(config, qkv, spans, first_page=0):
     step = Step([Span([0] * (stop - start), start, pages) for start, stop in spans], [], [])
     bench = Bench(config, step)
     bench.ops.allocate_pool(first_page + len(pages))
-    pool = bench.ops.pool[0]
+    pool, spec = bench.ops.pool[0], replace(layer_spec_of(config).mixer, scale=0.25)
     pool[first_page:] = math.nan
     past = torch.arange(spans[0][0])
-    keys_and_values = torch.stack(split_heads(qkv[past], config)[1:]).permute(2, 1, 0, 3)
+    keys_and_values = torch.stack(split_heads(qkv[past], spec)[1:]).permute(2, 1, 0, 3)
     pool[torch.tensor(pages)[past // PAGE_SIZE], :, :, past % PAGE_SIZE] = keys_and_values.half()
     rows = qkv[spans[0][0] : spans[-1][1]]
-    return bench.run(bench.ops.attend, rows, Attention(0, 0.25, None, None, None))
+    return bench.run(bench.ops.attend, rows, Attention(spec, 0, None, None, None))
 
 
 @pytest.mark.parametrize("edge", [64, messages.SEGMENT, 9 * messages.SEGMENT])
@@ -116,7 +119,7 @@ def test_attention_across_an_edge_is_right_and_the_same_however_the_rows_are_cut
     qkv = torch.randn(edge + 3, 80)
     together = attend_after(config, qkv, [(edge - 4, edge + 3)])
     apart = attend_after(config, qkv, [(edge - 4, edge - 3), (edge - 3, edge), (edge, edge + 3)])
-    queries, keys, values = split_heads(qkv[None], config)
+    queries, keys, values = split_heads(qkv[None], layer_spec_of(config).mixer)
     expected = causal_attention(queries[:, :, -7:], keys, values, 0.25)[0]
     torch.testing.assert_close(together, expected, atol=2e-3, rtol=0)
     assert torch.equal(together, apart)

@@ -21,6 +21,7 @@ from inkstream.backends.cuda.gpu import launch_options
 from inkstream.backends.interface import Capacity
 from inkstream.checkpoints.weights import parameter_shapes
 from inkstream.settings import MAX_BATCH
+from inkstream.spec import spec_of
 from tests.support.models import VARIANTS
 
 MODELS = VARIANTS | {
@@ -86,7 +87,7 @@ def compile_model(config, capability):
     gpu = CompilingGpu(capability)
     shapes = parameter_shapes(config)
     weights = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
-    CudaBackend(config, weights, Capacity(MAX_BATCH["cuda"], CHUNK_TOKENS["cuda"]), gpu)
+    CudaBackend(spec_of(config), weights, Capacity(MAX_BATCH["cuda"], CHUNK_TOKENS["cuda"]), gpu)
     return list(gpu.kernels.values())
 
 

@@ -9,6 +9,7 @@ from inkstream.backends import choice
 from inkstream.backends.choice import create_backend, resolve_device
 from inkstream.backends.cuda import probe
 from inkstream.errors import DeviceError
+from inkstream.spec import spec_of
 from tests.support.models import TINY, random_gpt
 
 
@@ -74,8 +75,8 @@ def test_an_unusable_gpu_is_reported(machine, caplog, change, cause, torch_can_u
 
 def test_a_precision_that_the_device_lacks_is_refused(machine):
     machine.setitem(choice.PRECISIONS, "cuda", (32,))
-    with pytest.raises(DeviceError, match=r"no precision 16\. Use --precision 32, or --device"):
-        create_backend(TINY, {}, precision=16)
+    with pytest.raises(DeviceError, match=r"no precision 16\. Set it to 32, or device to"):
+        create_backend(spec_of(TINY), {}, precision=16)
 
 
 def test_running_out_of_device_memory_names_the_remedy(monkeypatch):
@@ -83,5 +84,5 @@ def test_running_out_of_device_memory_names_the_remedy(monkeypatch):
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(choice, "ReferenceBackend", out_of_memory)
-    with pytest.raises(DeviceError, match="Lower --kv-cache-mb"):
-        create_backend(TINY, random_gpt().state_dict(), precision=32)
+    with pytest.raises(DeviceError, match="Lower kv_cache_mb"):
+        create_backend(spec_of(TINY), random_gpt().state_dict(), precision=32)

@@ -7,11 +7,10 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from inkstream.backends.cpu.formats.operands import row_size
 from inkstream.backends.cpu.formats.panels import TILE
 from inkstream.backends.cpu.kernels import attention, matmul, rowwise, sampler
-from inkstream.backends.cpu.kernels.kv_cache import leaf_bytes
-from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, ActivationCode, Kind
+from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
+from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Kind
 from inkstream.backends.cpu.runtime.arena import Arena
 from inkstream.backends.cpu.runtime.program import Recorder
 from inkstream.backends.cpu.runtime.tasks import COUNTER_BYTES, work
@@ -20,8 +19,8 @@ from inkstream.backends.cpu.simd.compiler import is_compiled
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import MEBIBYTE, Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
-from inkstream.config import GptConfig
 from inkstream.sampling.draw import Drawn
+from inkstream.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 
@@ -35,54 +34,46 @@ class CpuBackend:
     asynchronous = False
 
     def __init__(
-        self, config: GptConfig, weights: Mapping[str, Tensor], capacity: Capacity, precision: int
+        self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, precision: int
     ) -> None:
         self.precision = precision
-        self.config = config
-        page_bytes = config.layers * config.key_heads * leaf_bytes(config.head_size)
-        self.pages = capacity.pages(config, page_bytes)
+        self.context, self.vocab_size = spec.context, spec.vocab_size
+        page_bytes = layer_offsets(spec)[-1]
+        self.pages = capacity.pages(spec.context, page_bytes)
 
         if not is_compiled(work):
             logger.info("Compiling the CPU kernels. Later starts will skip this")
         max_rows = capacity.max_rows
         self._arena = arena = Arena()
-        recorder = Recorder(config, precision, max_rows, arena)
-        self._logits = Decoder(recorder, config, weights).forward()
+        recorder = Recorder(spec, precision, max_rows, arena)
+        self._logits = Decoder(recorder, spec, weights).forward()
         self._program = recorder.program(self._logits)
         matrices = self._program["matrix"][self._program["kind"] == Kind.MULTIPLY]
         streams = 2 * matrices["outputs"] @ matrices["columns"] > CACHED_BYTES
         self.capacity = replace(capacity, cheap_rows=TILE if streams else 0)
 
         self._tokens = np.zeros(max_rows, np.int32)
-        self._page_tables = np.zeros(capacity.max_batch * pages_for(config.max_positions), np.int32)
+        self._page_tables = np.zeros(capacity.max_batch * pages_for(spec.context), np.int32)
         self._blocks = np.zeros(max_rows, BLOCK)
         self._draws = np.zeros(max_rows, DRAW)
         self._results = np.zeros((max_rows, RESULT_WORDS), np.int32)
-        widest = max(config.dimension, config.query_width, config.mlp_width)
         scratch_bytes = max(
-            rowwise.scratch_bytes(widest),
+            rowwise.scratch_bytes(int(matrices["inputs"].max())),
             matmul.scratch_bytes(max_rows),
-            attention.scratch_bytes(config.head_size, config.max_positions),
-            sampler.scratch_bytes(config.vocab_size),
+            attention.scratch_bytes(int(self._program["head_size"].max()), spec.context),
+            sampler.scratch_bytes(spec.vocab_size),
         )
         self._states = np.zeros(1, STATE)
         self._state = self._states[0]
         for name, value in {
-            "layers": config.layers,
-            "heads": config.heads,
-            "key_heads": config.key_heads,
-            "head_size": config.head_size,
-            "centered": config.norm == "layer",
-            "epsilon": config.norm_epsilon,
-            "activation": _activation(config),
-            "gated": config.gated_mlp,
+            "page_bytes": page_bytes,
             "threads": capacity.threads,
             "tokens": self._tokens.ctypes.data,
             "pages": self._page_tables.ctypes.data,
             "results": self._results.ctypes.data,
             "counters": arena.reserve(COUNTER_BYTES),
             "kv": arena.reserve_lazily(self.pages * page_bytes),
-            "quantized": arena.reserve(2 * (max_rows + TILE) * row_size(widest, precision)),
+            "quantized": arena.reserve(2 * (max_rows + TILE) * int(matrices["row_size"].max())),
             "quantized_scales": arena.reserve(4 * max_rows),
             "surpluses": arena.reserve(4 * max_rows),
             "scratch": arena.reserve(capacity.threads * scratch_bytes),
@@ -125,9 +116,3 @@ class CpuBackend:
         self._page_tables[: len(pages)] = pages
         self._blocks[: len(blocks)] = blocks
         self._state["rows"], self._state["block_count"] = len(tokens), len(blocks)
-
-
-def _activation(config: GptConfig) -> ActivationCode:
-    if config.activation == "gelu":
-        return ActivationCode.TANH_GELU if config.tanh_gelu else ActivationCode.EXACT_GELU
-    return ActivationCode[config.activation.upper()]

@@ -26,10 +26,19 @@ class Kind(IntEnum):
 
 
 class ActivationCode(IntEnum):
-    TANH_GELU = 0
-    EXACT_GELU = 1
-    RELU = 2
-    SILU = 3
+    NONE = 0
+    GELU = 1
+    TANH_GELU = 2
+    RELU = 3
+    SILU = 4
+
+
+def new_record(dtype: np.dtype[np.void], **fields: object) -> Record:
+    """Fields that are left out are 0."""
+    record = np.zeros(1, dtype).view(np.recarray)[0]
+    for name, value in fields.items():
+        record[name] = value
+    return record
 
 
 def _record(integers: str, floats: str = "", *others: Any) -> np.dtype[np.void]:
@@ -51,13 +60,13 @@ Normed inputs are multiplied by `damping`. The last two fields are for precision
 INSTRUCTION = _record(
     """
     kind drawn_only
-    source source_stride inputs activate
+    source source_stride inputs activation gated
     target target_stride outputs accumulate
-    bias norm_weight norm_bias
-    position_table layer
+    bias norm_weight norm_bias centered
+    position_table heads key_heads head_size kv_offset
     units first_task tasks
     """,
-    "scale",
+    "scale epsilon",
     ("matrix", MATRIX),
 )
 """One operation over the step's rows, or with `drawn_only` over its drawn rows.
@@ -68,14 +77,12 @@ An address of 0 means that there is none. `units` and the tasks are planned anew
 
 STATE = _record(
     """
-    rows block_count draw_count
-    layers heads key_heads head_size centered activation gated threads
+    rows block_count draw_count threads
     tokens pages extras results
-    kv quantized quantized_scales surpluses scratch scratch_bytes counters
-    """,
-    "epsilon",
+    kv page_bytes quantized quantized_scales surpluses scratch scratch_bytes counters
+    """
 )
-"""The size of the current step, the model's shape, and the memory that all instructions share."""
+"""The size of the current step, and the memory that all instructions share."""
 
 BLOCK = _record("first_row rows position page_table")
 """Consecutive rows of a span. Its pages are listed from `state.pages[page_table]` on."""

@@ -14,8 +14,8 @@ from inkstream.backends.cuda.operations import Operations
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import Capacity, Step
 from inkstream.backends.packed_draws import pack_draws, unpack_results
-from inkstream.config import GptConfig
 from inkstream.sampling.draw import Drawn
+from inkstream.spec import ModelSpec
 
 KV_SHARE = 0.8
 """Of the memory that weights and buffers leave free. Graphs and other programs get the rest."""
@@ -28,19 +28,20 @@ class CudaBackend:
     asynchronous = True
 
     def __init__(
-        self, config: GptConfig, weights: Mapping[str, Tensor], capacity: Capacity, gpu: Gpu
+        self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, gpu: Gpu
     ) -> None:
-        self.config = config
+        self.context, self.vocab_size = spec.context, spec.vocab_size
         self.capacity = capacity
         self._gpu = gpu
         self._draw_count = 0
-        buckets = messages.all_buckets(capacity.max_rows, config.max_positions)
+        buckets = messages.all_buckets(capacity.max_rows, spec.context)
         with gpu.active():
-            self._ops = ops = Operations(gpu, config, buckets[-1], capacity.max_batch)
-            self._decoder = Decoder(ops, config, weights)
+            self._ops = ops = Operations(gpu, spec, buckets[-1], capacity.max_batch)
+            self._decoder = Decoder(ops, spec, weights)
             # The inputs say that no row is real, so these passes touch nothing.
             self._run(buckets[-1])  # makes every buffer, and the pool is sized from what is left
-            self.pages = capacity.pages(config, ops.pool.nbytes, int(KV_SHARE * gpu.free_bytes()))
+            page_bytes = sum(layer.nbytes for layer in ops.pool)
+            self.pages = capacity.pages(spec.context, page_bytes, int(KV_SHARE * gpu.free_bytes()))
             ops.allocate_pool(self.pages)
             gc.collect()  # an old graph that is collected during a capture would spoil it
             self._graphs = {bucket: gpu.record(partial(self._run, bucket)) for bucket in buckets}

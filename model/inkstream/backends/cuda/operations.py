@@ -4,6 +4,7 @@ The residual stream, the queries, keys and values before they are stored, and th
 float32. Whatever a product reads is float16.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -16,7 +17,7 @@ from inkstream.backends.cuda.messages import SEGMENT, Bucket, Inputs, layout
 from inkstream.backends.decoder import Attention, Linear, Norm
 from inkstream.backends.interface import PAGE_SIZE, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS
-from inkstream.config import GptConfig
+from inkstream.spec import ModelSpec, NormSpec
 
 MOST_SPLITS = 8
 MOST_BLOCKS_AT_ONCE = 64
@@ -32,65 +33,62 @@ class Rows(NamedTuple):
 class Operations:
     """Buffers are made on first use, so that only the first pass allocates."""
 
-    def __init__(self, gpu: Gpu, config: GptConfig, largest: Bucket, max_batch: int) -> None:
+    def __init__(self, gpu: Gpu, spec: ModelSpec, largest: Bucket, max_batch: int) -> None:
         self.device = str(gpu.device)
         self._gpu = gpu
-        self._config = config
+        self._spec = spec
         self._most_rows = largest.rows
         self._buffers: dict[tuple[object, ...], Tensor] = {}
 
-        group = config.heads // config.key_heads
-        self._query_tile = max(16, next_power_of_2(group))
-        self.block_rows = self._query_tile // group
-        self._splits = min(MOST_SPLITS, next_power_of_2(cdiv(config.max_positions, SEGMENT)))
-        self._sampler_tile = min(SAMPLER_TILE, max(128, next_power_of_2(config.vocab_size)))
+        groups = {layer.mixer.heads // layer.mixer.key_heads for layer in spec.layers}
+        self.block_rows = min(_tile(group) // group for group in groups)
+        self._splits = min(MOST_SPLITS, next_power_of_2(cdiv(spec.context, SEGMENT)))
+        self._sampler_tile = min(SAMPLER_TILE, max(128, next_power_of_2(spec.vocab_size)))
 
-        words = layout(largest.rows).pages.start + max_batch * pages_for(config.max_positions)
+        words = layout(largest.rows).pages.start + max_batch * pages_for(spec.context)
         self.inputs = torch.zeros(words, dtype=torch.int32, device=self.device)
         self.results = self._buffer("results", RESULT_WORDS, dtype=torch.int32)
         self.select(largest)
         self.allocate_pool(1)
 
     def allocate_pool(self, pages: int) -> None:
-        config = self._config
-        shape = config.layers, pages, config.key_heads, 2, PAGE_SIZE, config.head_size
-        self.pool = torch.empty(shape, dtype=torch.float16, device=self.device)
+        empty = partial(torch.empty, dtype=torch.float16, device=self.device)
+        mixers = [layer.mixer for layer in self._spec.layers]
+        self.pool = [empty(pages, each.key_heads, 2, PAGE_SIZE, each.head_size) for each in mixers]
 
     def select(self, bucket: Bucket) -> None:
         """Make the launches that follow fit `bucket`."""
         self._bucket = bucket
         self._step = Inputs(*(self.inputs[place] for place in layout(bucket.rows)))
 
-    def pack(self, weight: Tensor, norm: Norm | None) -> Tensor:
+    def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Tensor:
         return weight.to(self.device, torch.float16, copy=True).contiguous()
 
     def embed(self, tokens: Tensor, positions: Tensor | None) -> Rows:
         step = self._step
-        x = Rows(self._buffer("stream", self._config.dimension), step.row_count)
+        x = Rows(self._buffer("stream", self._spec.dimension), step.row_count)
         self._each_row(rows.embed, *x, step.tokens, step.positions, self.results, tokens, positions)
         return x
 
     def linear(self, x: Rows, layer: Linear[Tensor], residual: Rows | None = None) -> Rows:
-        config = self._config
         source = self._normalize(x, layer.norm) if layer.norm else x.values
-        gated = layer.activated and config.gated_mlp
+        gated = layer.activation is not None and layer.activation.gated
         outputs, inputs = len(layer.matrix) // (2 if gated else 1), layer.matrix.shape[1]
         if residual:
             target = residual.values
-        elif layer.activated:
+        elif layer.activation:
             target = self._buffer("hidden", outputs, dtype=torch.float16)
         else:
             # The sampler takes logits in whole tiles, and the rows of any other result are dense.
             tile = self._sampler_tile if x.real is self._step.draw_count else 1
             target = self._buffer("product", cdiv(outputs, tile) * tile)[:, :outputs]
 
-        activation = "tanh_gelu" if config.activation == "gelu" and config.tanh_gelu else None
         tiling = products.choose_tiling(self._bucket.rows, outputs, inputs, gated)
         self._gpu.run(
             products.multiply,
             (cdiv(self._bucket.rows, tiling.row_tile), cdiv(outputs, tiling.output_tile)),
             *(target, source, x.real, layer.matrix, layer.bias, inputs, outputs, target.stride(0)),
-            activation=(activation or config.activation) if layer.activated else None,
+            activation=layer.activation and layer.activation.activation,
             gated=gated,
             add=residual is not None,
             **tiling._asdict(),
@@ -98,25 +96,24 @@ class Operations:
         return Rows(target, x.real)
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
-        config, step, bucket, run = self._config, self._step, self._bucket, self._gpu.run
-        heads, size, pool = config.heads, config.head_size, self.pool[layer.layer]
-        size_tile = max(16, next_power_of_2(size))
-        shape = {"heads": heads, "size": size, "size_tile": size_tile}
+        spec, step, bucket, run = layer.spec, self._step, self._bucket, self._gpu.run
+        heads, size, pool = spec.heads, spec.head_size, self.pool[layer.layer]
+        shape = {"heads": heads, "size": size, "size_tile": _tile(size)}
         paging = step.positions, step.page_tables, step.pages
 
-        queries = self._buffer("queries", config.query_width, dtype=torch.float16)
+        queries = self._buffer("queries", heads * size, dtype=torch.float16)
         norms = *_parameters(layer.query_norm), *_parameters(layer.key_norm)
         run(
             attention.store,
             (bucket.rows,),
-            *(queries, pool, *qkv, *paging, *norms, layer.rotations, config.norm_epsilon),
-            key_heads=config.key_heads,
+            *(queries, pool, *qkv, *paging, *norms, layer.rotations, *_settings(spec.qk_norm)),
+            key_heads=spec.key_heads,
             head_tile=next_power_of_2(heads),
             num_warps=8,
             **shape,
         )
 
-        mixed = self._buffer("mixed", config.query_width, dtype=torch.float16)
+        mixed = self._buffer("mixed", heads * size, dtype=torch.float16)
         target = residual.values if residual else mixed
         parts = self._buffer("parts", heads, self._splits, size)
         outputs = target, parts, self._buffer("part weights", heads, self._splits)
@@ -124,11 +121,11 @@ class Operations:
         splits = self._splits if bucket.long else 1
         run(
             attention.attend,
-            (min(bucket.rows, MOST_BLOCKS_AT_ONCE), config.key_heads, splits),
-            *(*outputs, queries, pool, step.block_count, step.block_starts, *paging, layer.scale),
-            key_heads=config.key_heads,
-            query_tile=self._query_tile,
-            key_tile=max(16, min(64, 8192 // size_tile)),  # by the shared memory that it takes
+            (min(bucket.rows, MOST_BLOCKS_AT_ONCE), spec.key_heads, splits),
+            *(*outputs, queries, pool, step.block_count, step.block_starts, *paging, spec.scale),
+            key_heads=spec.key_heads,
+            query_tile=_tile(heads // spec.key_heads),
+            key_tile=max(16, min(64, 8192 // _tile(size))),  # by the shared memory that it takes
             num_stages=5,  # keys are found through the page table, so this buffers two tiles
             **shape,
         )
@@ -156,7 +153,7 @@ class Operations:
         self._gpu.run(
             sampler.survey,
             (self._bucket.rows, slices),
-            *(*surveyed, step.extras_address.view(torch.int64), self._config.vocab_size),
+            *(*surveyed, step.extras_address.view(torch.int64), self._spec.vocab_size),
             slices=slices,
             tile=tile,
             num_warps=8,
@@ -173,7 +170,7 @@ class Operations:
 
     def _normalize(self, x: Rows, norm: Norm) -> Tensor:
         normed = self._buffer("normed", x.values.shape[1], dtype=torch.float16)
-        self._each_row(rows.normalize, normed, *x, *_parameters(norm), self._config.norm_epsilon)
+        self._each_row(rows.normalize, normed, *x, *_parameters(norm), *_settings(norm.spec))
         return normed
 
     def _each_row(self, kernel: object, target: Tensor, *arguments: object) -> None:
@@ -186,6 +183,14 @@ class Operations:
             shape = self._most_rows, *row
             self._buffers[key] = torch.empty(shape, dtype=dtype, device=self.device)
         return self._buffers[key]
+
+
+def _tile(size: int) -> int:
+    return max(16, next_power_of_2(size))
+
+
+def _settings(norm: NormSpec | None) -> tuple[bool, float]:
+    return (norm.kind == "layer", norm.epsilon) if norm else (False, 0.0)
 
 
 def _parameters(norm: Norm | None) -> tuple[Tensor | None, Tensor | None]:

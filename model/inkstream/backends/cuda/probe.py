@@ -40,7 +40,7 @@ def triton_obstacle() -> str | None:
     """Why the kernels cannot run on a GPU that torch can use, and the remedy."""
     if torch.cuda.get_device_capability() < OLDEST_CAPABILITY:
         name = torch.cuda.get_device_name()
-        return f"{name} is older than Ampere, which the kernels need. Use --precision 32 on it"
+        return f"{name} is older than Ampere, which the kernels need. Set precision to 32"
     if find_spec("triton") is None:
         return "Triton is not installed. Install torch's CUDA build for Linux, which brings it"
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):

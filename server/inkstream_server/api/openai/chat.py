@@ -113,7 +113,7 @@ async def _encode(body: ChatBody, request: Request, service: Service) -> list[in
                 f"the model's chat template has no switch {min(unknown)!r}", "chat_template_kwargs"
             )
         if body.overflow == "error":
-            model.tokenizer.check_length(characters, model.config.max_positions)
+            model.tokenizer.check_length(characters, model.context)
         return template.encode(messages, switches)
 
     return await service.prepare(request, characters + len(messages) * ITEM_SIZE, encode)

@@ -176,7 +176,7 @@ def _queries(count: int, pages: int, first_reading: bool, size: int, scratch: in
 @kernel
 def attend(op: Record, state: Record, block: Record, head: int, scratch: int) -> None:
     """All of a block's queries that share one key head."""
-    leaves, group = leaves_of(op, state, block, head), state.heads // state.key_heads
+    leaves, group = leaves_of(op, state, block, head), op.heads // op.key_heads
     size = leaves.size
     scales, work = floats(scratch), floats(scratch) + LANES
     for first in range(0, block.rows * group, TILE):
@@ -186,9 +186,9 @@ def attend(op: Record, state: Record, block: Record, head: int, scratch: int) ->
         for query in range(count):
             offset, member = divmod(first + query, group)
             source = floats(op.source) + (block.first_row + offset) * op.source_stride
-            source = source + (head * group + member) * state.head_size
+            source = source + (head * group + member) * op.head_size
             target = queries.integers + query * LANES
-            scales[query] = quantize_head(op, state, source, block.position + offset, work, target)
+            scales[query] = quantize_head(op, source, block.position + offset, work, target)
         _score(leaves, queries)
         for query in range(count):
             visible = block.position + (first + query) // group + 1
@@ -197,8 +197,8 @@ def attend(op: Record, state: Record, block: Record, head: int, scratch: int) ->
         for query in range(count):
             offset, member = divmod(first + query, group)
             target = floats(op.target) + (block.first_row + offset) * op.target_stride
-            target = target + (head * group + member) * state.head_size
+            target = target + (head * group + member) * op.head_size
             mixed, scale = queries.mixed + query * size, scales[query]
-            for column in range(state.head_size):
+            for column in range(op.head_size):
                 result = mixed[column] * scale
                 target[column] = target[column] + result if op.accumulate else result

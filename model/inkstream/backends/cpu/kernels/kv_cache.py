@@ -8,6 +8,7 @@ integer products:
 """
 
 import math
+from itertools import accumulate
 from typing import NamedTuple
 
 from inkstream.backends.cpu.formats.panels import LINE, PLANES, TILE, element_of, place_in_panel
@@ -26,6 +27,7 @@ from inkstream.backends.cpu.simd.pointers import (
 )
 from inkstream.backends.cpu.simd.vectors import LANES, padded
 from inkstream.backends.interface import PAGE_SIZE
+from inkstream.spec import ModelSpec
 
 assert PAGE_SIZE == LANES
 
@@ -51,15 +53,17 @@ def leaf_bytes(head_size: int) -> int:
     return SCALE_BYTES + 2 * 2 * PAGE_SIZE * padded(head_size)
 
 
+def layer_offsets(spec: ModelSpec) -> list[int]:
+    """The byte at which each layer begins in a page, and last the size of a page."""
+    sizes = (layer.mixer.key_heads * leaf_bytes(layer.mixer.head_size) for layer in spec.layers)
+    return [0, *accumulate(sizes)]
+
+
 @inlined
 def leaves_of(op: Record, state: Record, block: Record, head: int) -> Leaves:
-    each = leaf_bytes(state.head_size)
-    return Leaves(
-        int32s(state.pages) + block.page_table,
-        state.kv + (op.layer * state.key_heads + head) * each,
-        state.layers * state.key_heads * each,
-        padded(state.head_size),
-    )
+    table = int32s(state.pages) + block.page_table
+    first = state.kv + op.kv_offset + head * leaf_bytes(op.head_size)
+    return Leaves(table, first, state.page_bytes, padded(op.head_size))
 
 
 @inlined
@@ -122,12 +126,12 @@ def fetch_again(panel: Pointer, width: int) -> None:
 
 @kernel
 def quantize_head(
-    op: Record, state: Record, head: Pointer, position: int, work: Pointer, target: Pointer
+    op: Record, head: Pointer, position: int, work: Pointer, target: Pointer
 ) -> float:
     """Norm, rotate and quantize a query or a key, and return its scale. `work` is [2, D]."""
-    size, half = state.head_size, state.head_size // 2
+    size, half = op.head_size, op.head_size // 2
     if op.norm_weight:
-        normalize(op, state, head, size, work)
+        normalize(op, head, size, work)
         head = work
     if op.position_table:
         rotation = floats(op.position_table) + position * size
@@ -153,12 +157,12 @@ def store_keys_and_values(
             for line in range(0, leaf_bytes(leaves.size), CACHE_LINE):
                 prefetch(int8s(_address(leaves, page) + line))
         qkv = floats(op.source) + (block.first_row + offset) * op.source_stride
-        key = qkv + (state.heads + head) * state.head_size
-        key_scales(leaves, page)[slot] = quantize_head(op, state, key, position, work, integers)
+        key = qkv + (op.heads + head) * op.head_size
+        key_scales(leaves, page)[slot] = quantize_head(op, key, position, work, integers)
         place_in_panel(integers, leaves.size, key_panel(leaves, page), key_plane(leaves), slot)
-        value = key + state.key_heads * state.head_size
+        value = key + op.key_heads * op.head_size
         value_scales(leaves, page)[slot] = quantize(
-            value, state.head_size, integers, math.inf, LARGEST_ELEMENT
+            value, op.head_size, integers, math.inf, LARGEST_ELEMENT
         )
         for first in range(0, leaves.size, LANES):
             target = element_of(value_panel(leaves, page, first), LINE, 0, slot)

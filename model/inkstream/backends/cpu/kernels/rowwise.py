@@ -38,16 +38,16 @@ def embed(op: Record, state: Record, block: Record) -> None:
 
 
 @kernel
-def normalize(op: Record, state: Record, row: Pointer, width: int, target: Pointer) -> None:
+def normalize(op: Record, row: Pointer, width: int, target: Pointer) -> None:
     total = squares = splat(0.0)
-    if state.centered:
+    if op.centered:
         for start in range(0, width, LANES):
             total += load_some(row + start, width - start, 0.0)
     mean = lane_sum(total) / width
     for start in range(0, width, LANES):
         deviations = load_some(row + start, width - start, mean) - mean
         squares = multiply_add(deviations, deviations, squares)
-    scale = 1 / math.sqrt(lane_sum(squares) / width + state.epsilon)
+    scale = 1 / math.sqrt(lane_sum(squares) / width + op.epsilon)
     for start in range(0, width, LANES):
         values = (load(row + start) - mean) * scale * load(floats(op.norm_weight) + start)
         if op.norm_bias:
@@ -59,16 +59,16 @@ def normalize(op: Record, state: Record, row: Pointer, width: int, target: Point
 def _activation(kind: int, x: Vector) -> Vector:
     if kind == ActivationCode.TANH_GELU:
         return tanh_gelu(x)
-    if kind == ActivationCode.EXACT_GELU:
+    if kind == ActivationCode.GELU:
         return exact_gelu(x)
     return silu(x) if kind == ActivationCode.SILU else maximum(splat(0.0), x)
 
 
 @kernel
-def _activate(state: Record, row: Pointer, width: int, target: Pointer) -> None:
+def _activate(op: Record, row: Pointer, width: int, target: Pointer) -> None:
     for start in range(0, width, LANES):
-        values = _activation(state.activation, load(row + start))
-        store(target + start, values * load(row + (width + start)) if state.gated else values)
+        values = _activation(op.activation, load(row + start))
+        store(target + start, values * load(row + (width + start)) if op.gated else values)
 
 
 def scratch_bytes(inputs: int) -> int:
@@ -81,12 +81,12 @@ def quantize_row(op: Record, state: Record, row: int, scratch: int) -> None:
     """Make a row ready for `multiply`."""
     source = floats(op.source) + row * op.source_stride
     if op.norm_weight:
-        normalize(op, state, source, op.inputs, floats(scratch))
+        normalize(op, source, op.inputs, floats(scratch))
         source = floats(scratch)
         for start in range(0, op.inputs, LANES):
             store(source + start, load(source + start) * load(floats(op.matrix.damping) + start))
-    elif op.activate:
-        _activate(state, source, op.inputs, floats(scratch))
+    elif op.activation:
+        _activate(op, source, op.inputs, floats(scratch))
         source = floats(scratch)
     target = row_of(int16s(state.quantized), op.matrix.row_size, row)
     work = floats(scratch) + padded(op.inputs)

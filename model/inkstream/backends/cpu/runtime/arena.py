@@ -39,7 +39,7 @@ class Arena:
         except (OSError, OverflowError) as error:
             raise DeviceError(
                 f"cannot reserve {size // MEBIBYTE} MB of memory. "
-                "Lower --kv-cache-mb or --max-batch, or use a smaller model"
+                "Lower kv_cache_mb or max_batch, or use a smaller model"
             ) from error
         with suppress(AttributeError, OSError):  # not every system has huge pages
             region.madvise(mmap.MADV_HUGEPAGE)

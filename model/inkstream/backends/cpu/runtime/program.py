@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from inkstream.backends.cpu.formats.packing import Matrix, pack
-from inkstream.backends.cpu.records import INSTRUCTION, Kind
+from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
+from inkstream.backends.cpu.records import INSTRUCTION, ActivationCode, Kind, Record, new_record
 from inkstream.backends.cpu.runtime.arena import Arena
 from inkstream.backends.cpu.simd.vectors import LANES, padded
 from inkstream.backends.decoder import Attention, Linear, Norm
-from inkstream.config import GptConfig
+from inkstream.spec import MlpSpec, ModelSpec
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Rows:
     width: int
     stride: int
     drawn_only: bool
-    activate: bool = False
+    activation: MlpSpec | None = None
     """The activation is left to the next product, which reads each row anyway."""
 
     def as_source(self) -> dict[str, int]:
@@ -37,29 +37,25 @@ class Recorder:
 
     device = "cpu"
 
-    def __init__(self, config: GptConfig, precision: int, max_rows: int, arena: Arena) -> None:
-        self._config = config
+    def __init__(self, spec: ModelSpec, precision: int, max_rows: int, arena: Arena) -> None:
+        self._kv_offsets = layer_offsets(spec)
         self._precision = precision
         self._max_rows = max_rows
         self._arena = arena
-        self._keep = cache(arena.keep)  # every layer names the same rotations
+        self._keep = cache(arena.keep)  # layers share their RoPE tables
         self._buffers: dict[tuple[str, int], int] = {}
-        self._instructions: list[dict[str, Any]] = []
+        self._instructions: list[Record] = []
 
     def program(self, logits: Rows) -> NDArray[np.void]:
         """What has been recorded, and then the draw."""
         self._record(Kind.DRAW, logits, **logits.as_source())
-        program = np.zeros(len(self._instructions), INSTRUCTION)
-        for instruction, fields in zip(program, self._instructions, strict=True):
-            for name, value in fields.items():
-                instruction[name] = value
-        return program
+        return np.array(self._instructions, INSTRUCTION)
 
-    def pack(self, weight: Tensor, norm: Norm | None) -> Matrix:
+    def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Matrix:
         return pack(weight, norm, self._precision, self._arena)
 
     def embed(self, tokens: Matrix, positions: Tensor | None) -> Rows:
-        x = self._rows("residual", self._config.dimension, drawn_only=False)
+        x = self._rows("residual", tokens.inputs, drawn_only=False)
         self._record(
             Kind.EMBED,
             x,
@@ -71,12 +67,14 @@ class Recorder:
 
     def linear(self, x: Rows, layer: Linear[Matrix], residual: Rows | None = None) -> Rows:
         y = residual or self._rows("product", layer.matrix.outputs, x.drawn_only)
+        mlp = x.activation
         self._record(
             Kind.QUANTIZE,
             x,
             **x.as_source(),
             **self._norm_fields(layer.norm),
-            activate=x.activate,
+            activation=ActivationCode[mlp.activation.upper() if mlp else "NONE"],
+            gated=mlp is not None and mlp.gated,
             matrix=layer.matrix,
         )
         self._record(
@@ -87,12 +85,19 @@ class Recorder:
             bias=self._keep(layer.bias),
             accumulate=residual is not None,
         )
-        return replace(y, width=self._config.mlp_width, activate=True) if layer.activated else y
+        mlp = layer.activation
+        return replace(y, width=mlp.width, activation=mlp) if mlp else y
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
-        mixed = residual or self._rows("mixed", self._config.query_width, drawn_only=False)
-        rotations = self._keep(layer.rotations)
-        shared = {**qkv.as_source(), "layer": layer.layer, "position_table": rotations}
+        spec = layer.spec
+        mixed = residual or self._rows("mixed", spec.heads * spec.head_size, drawn_only=False)
+        shared = qkv.as_source() | {
+            "heads": spec.heads,
+            "key_heads": spec.key_heads,
+            "head_size": spec.head_size,
+            "kv_offset": self._kv_offsets[layer.layer],
+            "position_table": self._keep(layer.rotations),
+        }
         self._record(Kind.STORE, qkv, **shared, **self._norm_fields(layer.key_norm))
         self._record(
             Kind.ATTEND,
@@ -100,7 +105,7 @@ class Recorder:
             **shared,
             **self._norm_fields(layer.query_norm),
             **mixed.as_target(),
-            scale=layer.scale,
+            scale=spec.scale,
             accumulate=residual is not None,
         )
         return mixed
@@ -111,7 +116,8 @@ class Recorder:
         return kept
 
     def _record(self, kind: Kind, over: Rows, **fields: float | Matrix) -> None:
-        self._instructions.append({"kind": kind, "drawn_only": over.drawn_only, **fields})
+        record = new_record(INSTRUCTION, kind=kind, drawn_only=over.drawn_only, **fields)
+        self._instructions.append(record)
 
     def _rows(self, role: str, width: int, drawn_only: bool) -> Rows:
         # The extra vector lets kernels read past a row's end, and spreads rows over the cache.
@@ -120,7 +126,12 @@ class Recorder:
             self._buffers[role, width] = self._arena.reserve_lazily(4 * self._max_rows * stride)
         return Rows(self._buffers[role, width], width, stride, drawn_only)
 
-    def _norm_fields(self, norm: Norm | None) -> dict[str, int]:
+    def _norm_fields(self, norm: Norm | None) -> dict[str, float]:
         if norm is None:
             return {}
-        return {"norm_weight": self._keep(norm.weight), "norm_bias": self._keep(norm.bias)}
+        return {
+            "norm_weight": self._keep(norm.weight),
+            "norm_bias": self._keep(norm.bias),
+            "centered": norm.spec.kind == "layer",
+            "epsilon": norm.spec.epsilon,
+        }

@@ -60,7 +60,7 @@ def _plan(program: Records, state: Record) -> int:
         if op.kind == Kind.MULTIPLY:
             op.units = padded(op.outputs) // LANES if rows else 0
         elif op.kind == Kind.STORE or op.kind == Kind.ATTEND:
-            op.units = state.block_count * state.key_heads
+            op.units = state.block_count * op.key_heads
         elif op.kind == Kind.QUANTIZE:
             op.units = -(-rows // ROWS_PER_CACHE_LINE)
         else:
@@ -110,7 +110,7 @@ def _do_task(
         elif op.kind == Kind.DRAW:
             draw_token(op, state, unit, draws[unit], scratch)
         else:
-            block, head = divmod(unit, state.key_heads)
+            block, head = divmod(unit, op.key_heads)
             if op.kind == Kind.STORE:
                 store_keys_and_values(op, state, blocks[block], head, scratch)
             else:

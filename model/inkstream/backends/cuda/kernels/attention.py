@@ -33,6 +33,7 @@ def store(
     key_weight: tl.tensor,
     key_bias: tl.tensor,
     rotations: tl.tensor,
+    centered: tl.constexpr,
     epsilon: tl.constexpr,
     heads: tl.constexpr,
     key_heads: tl.constexpr,
@@ -54,9 +55,11 @@ def store(
     head, columns = tl.arange(0, head_tile)[:, None], tl.arange(0, size_tile)[None, :]
     is_query, is_key = (head < heads) & (columns < size), (head < key_heads) & (columns < size)
     source = qkv + (row * (heads + 2 * key_heads) + head) * size
-    query = _turned(source, columns, is_query, query_weight, query_bias, rotations, size, epsilon)
+    query = _turned(
+        source, columns, is_query, query_weight, query_bias, rotations, size, centered, epsilon
+    )
     source += heads * size
-    key = _turned(source, columns, is_key, key_weight, key_bias, rotations, size, epsilon)
+    key = _turned(source, columns, is_key, key_weight, key_bias, rotations, size, centered, epsilon)
     value = tl.load(source + key_heads * size + columns, is_key, 0.0)
 
     write(queries + (row * heads + head) * size + columns, query, is_query, False)
@@ -184,18 +187,19 @@ def _turned(
     bias: tl.tensor,
     rotation: tl.tensor,
     size: tl.constexpr,
+    centered: tl.constexpr,
     epsilon: tl.constexpr,
 ) -> tl.tensor:
     """The heads at `source`, normed if there is a `weight` and turned if there is a `rotation`."""
     values = tl.load(source + columns, mask, 0.0)
     if weight is not None:
-        values = normalized(values, columns, weight, bias, size, epsilon)
+        values = normalized(values, columns, weight, bias, size, centered, epsilon)
     if rotation is not None:
         half: tl.constexpr = size // 2
         opposite = tl.where(columns < size, (columns + half) % size, size)
         partners = tl.load(source + opposite, mask, 0.0)
         if weight is not None:
-            partners = normalized(partners, opposite, weight, bias, size, epsilon)
+            partners = normalized(partners, opposite, weight, bias, size, centered, epsilon)
         cos, sin = tl.load(rotation + columns % half), tl.load(rotation + half + columns % half)
         values = values * cos + tl.where(columns < half, -partners, partners) * sin
     return values

@@ -42,15 +42,15 @@ def normalized(
     weight: tl.tensor,
     bias: tl.tensor,
     width: tl.constexpr,
+    centered: tl.constexpr,
     epsilon: tl.constexpr,
 ) -> tl.tensor:
-    """The norm of each row of `values`, which are 0 past `width`. Without a bias, the RMS norm."""
+    """A layer norm if `centered`, or an RMS norm, of rows of `values` that are 0 past `width`."""
     inside = columns < width
     gain = tl.load(weight + columns, inside, 0.0)
-    if bias is not None:
-        shift = tl.load(bias + columns, inside, 0.0)
+    if centered:
         values = tl.where(inside, values - tl.sum(values, 1, keep_dims=True) / width, 0.0)
     values *= tl.rsqrt(tl.sum(values * values, 1, keep_dims=True) / width + epsilon) * gain
     if bias is not None:
-        values += shift
+        values += tl.load(bias + columns, inside, 0.0)
     return values

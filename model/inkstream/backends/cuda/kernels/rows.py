@@ -47,6 +47,7 @@ def normalize(
     count: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
+    centered: tl.constexpr,
     epsilon: tl.constexpr,
     width: tl.constexpr,
     tile: tl.constexpr,
@@ -59,7 +60,7 @@ def normalize(
     columns = tl.arange(0, tile)[None, :]
     inside = columns < width
     values = tl.load(source + row * width + columns, inside, 0.0)
-    values = normalized(values, columns, weight, bias, width, epsilon)
+    values = normalized(values, columns, weight, bias, width, centered, epsilon)
     write(target + row * width + columns, values, inside, False)
 
 
