@@ -13,7 +13,7 @@ from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Kind
 from inkstream.backends.cpu.runtime.arena import Arena
 from inkstream.backends.cpu.runtime.program import Recorder
-from inkstream.backends.cpu.runtime.tasks import COUNTER_BYTES, work
+from inkstream.backends.cpu.runtime.tasks import work
 from inkstream.backends.cpu.runtime.threads import Team
 from inkstream.backends.cpu.simd.compiler import is_compiled
 from inkstream.backends.decoder import Decoder
@@ -71,7 +71,6 @@ class CpuBackend:
             "tokens": self._tokens.ctypes.data,
             "pages": self._page_tables.ctypes.data,
             "results": self._results.ctypes.data,
-            "counters": arena.reserve(COUNTER_BYTES),
             "kv": arena.reserve_lazily(self.pages * page_bytes),
             "quantized": arena.reserve(2 * (max_rows + TILE) * int(matrices["row_size"].max())),
             "quantized_scales": arena.reserve(4 * max_rows),

@@ -79,7 +79,7 @@ STATE = _record(
     """
     rows block_count draw_count threads
     tokens pages extras results
-    kv page_bytes quantized quantized_scales surpluses scratch scratch_bytes counters
+    kv page_bytes quantized quantized_scales surpluses scratch scratch_bytes
     """
 )
 """The size of the current step, and the memory that all instructions share."""

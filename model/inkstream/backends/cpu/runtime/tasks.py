@@ -5,45 +5,27 @@ claims the next number, waits until every task of earlier instructions is done, 
 No thread is ever waited for unless it holds a task, so one that is late or asleep costs little.
 """
 
-from numba import types
-
 from inkstream.backends.cpu.kernels.attention import attend
 from inkstream.backends.cpu.kernels.kv_cache import store_keys_and_values
 from inkstream.backends.cpu.kernels.matmul import multiply
 from inkstream.backends.cpu.kernels.rowwise import embed, keep_drawn, quantize_row
 from inkstream.backends.cpu.kernels.sampler import draw_token
 from inkstream.backends.cpu.records import Kind, Record, Records
-from inkstream.backends.cpu.simd.compiler import entry_point, inlined, kernel
-from inkstream.backends.cpu.simd.pointers import (
-    CACHE_LINE,
-    Pointer,
-    atomic_add,
-    atomic_read,
-    atomic_swap,
-    int8s,
-    int64s,
+from inkstream.backends.cpu.runtime.waiting import (
+    await_step,
+    begin_step,
+    claim_task,
+    finish_task,
+    wait_until_done,
 )
+from inkstream.backends.cpu.simd.compiler import entry_point, inlined, kernel
+from inkstream.backends.cpu.simd.pointers import CACHE_LINE, int64s
 from inkstream.backends.cpu.simd.vectors import LANES, padded
-
-# Indices into `state.counters`, a cache line apart.
-UNCLAIMED, DONE, SLEEPERS = (index * CACHE_LINE // 8 for index in range(3))
-COUNTER_BYTES = 3 * CACHE_LINE
-
-WAKE_UP, DISMISSED = range(2)
-"""What a sleeping thread may read from its pipe."""
 
 ROWS_PER_CACHE_LINE = CACHE_LINE // (2 * LANES)
 """Quantized rows that share their cache lines are best written by one thread."""
 
 TASKS_PER_THREAD = 3
-SPINS_BEFORE_YIELDING = 2000
-YIELDS_BEFORE_SLEEPING = 1000
-
-_yield_core = types.ExternalFunction("sched_yield", types.int32())
-_read, _write = (
-    types.ExternalFunction(name, types.int64(types.int32, types.int64, types.int64))
-    for name in ("read", "write")
-)
 
 
 @inlined
@@ -117,62 +99,34 @@ def _do_task(
                 attend(op, state, blocks[block], head, scratch)
 
 
-@kernel
-def _wait_until_done(counters: Pointer, tasks: int) -> None:
-    spins = 0
-    while atomic_read(counters + DONE) < tasks:
-        spins += 1
-        if spins > SPINS_BEFORE_YIELDING:
-            _yield_core()  # the thread that is waited for may need this very core
-
-
-@kernel
-def _await_step(counters: Pointer, alarm: int, scratch: int) -> bool:
-    """Linger in case a step follows at once, then sleep on a pipe. False if dismissed."""
-    for _ in range(YIELDS_BEFORE_SLEEPING):
-        if atomic_read(counters + UNCLAIMED) > 0:
-            return True
-        _yield_core()
-    atomic_add(counters + SLEEPERS, 1)
-    return bool(_read(alarm, scratch, 1) != 1 or int8s(scratch)[0] != DISMISSED)
-
-
 @entry_point
 def work(
     program: Records,
     states: Records,
     blocks: Records,
     draws: Records,
+    board_address: int,
     thread: int,
-    alarm: int,
 ) -> None:
-    """Thread 0 runs one step, and wakes the others through its end of the pipe `alarm`.
-
-    They help with every step, and return only when they are dismissed.
-    """
+    """Thread 0 runs one step. The others help with every step, until they are dismissed."""
     state = states[0]
-    counters, scratch = int64s(state.counters), state.scratch + thread * state.scratch_bytes
+    board, scratch = int64s(board_address), state.scratch + thread * state.scratch_bytes
     total = 0
     if thread == 0:
         total = _plan(program, state)
-        atomic_swap(counters + DONE, 0)
-        atomic_swap(counters + UNCLAIMED, total)
-        sleepers = atomic_swap(counters + SLEEPERS, 0)
-        for _ in range(sleepers):
-            int8s(scratch)[0] = WAKE_UP
-            _write(alarm, scratch, 1)
+        begin_step(board, total, scratch)
     index, last = 0, program[len(program) - 1]
     while True:
-        unclaimed = atomic_add(counters + UNCLAIMED, -1)
+        unclaimed = claim_task(board)
         if unclaimed > 0:
             task = last.first_task + last.tasks - unclaimed
             index = _instruction_of(program, task, index)
             op = program[index]
-            _wait_until_done(counters, op.first_task)
+            wait_until_done(board, op.first_task)
             _do_task(op, task - op.first_task, state, blocks, draws, scratch)
-            atomic_add(counters + DONE, 1)
+            finish_task(board)
         elif thread == 0:
-            _wait_until_done(counters, total)
+            wait_until_done(board, total)
             return
-        elif not _await_step(counters, alarm, scratch):
+        elif not await_step(board, scratch):
             return
