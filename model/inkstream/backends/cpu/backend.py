@@ -1,6 +1,5 @@
 """The CPU back end as the engine sees it: writes a step for the kernels, and reads their draws."""
 
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -13,16 +12,12 @@ from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Kind
 from inkstream.backends.cpu.runtime.arena import Arena
 from inkstream.backends.cpu.runtime.program import Recorder
-from inkstream.backends.cpu.runtime.tasks import work
 from inkstream.backends.cpu.runtime.threads import Team
-from inkstream.backends.cpu.simd.compiler import is_compiled
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import MEBIBYTE, Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
 from inkstream.sampling.draw import Drawn
 from inkstream.spec import ModelSpec
-
-logger = logging.getLogger(__name__)
 
 CACHED_BYTES = 32 * MEBIBYTE
 """More weights than this stream from memory, and then a whole tile of rows costs little more."""
@@ -41,8 +36,6 @@ class CpuBackend:
         page_bytes = layer_offsets(spec)[-1]
         self.pages = capacity.pages(spec.context, page_bytes)
 
-        if not is_compiled(work):
-            logger.info("Compiling the CPU kernels. Later starts will skip this")
         max_rows = capacity.max_rows
         self._arena = arena = Arena()
         recorder = Recorder(spec, precision, max_rows, arena)

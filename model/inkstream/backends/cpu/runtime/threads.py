@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,7 @@ class Team:
 
     def __init__(self, threads: int, *records: Records) -> None:
         self._board = np.zeros(BOARD_SIZE, np.int64)
-        self._work = partial(work, *records, self._board.ctypes.data)
+        self._work: Callable[[int], None] = partial(work, *records, self._board.ctypes.data)
         self.run_step()  # an empty one, which compiles the kernels or loads them
         self._board[[READ_END, WRITE_END]] = os.pipe()
         self._helpers = [

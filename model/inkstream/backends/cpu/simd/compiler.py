@@ -1,39 +1,18 @@
-"""How the kernels are compiled, and where the machine code is kept between runs."""
+"""How the kernels are compiled."""
 
-import hashlib
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import register_jitable
 
-from inkstream.errors import DeviceError
+from inkstream.backends.cpu.simd.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: it would let LLVM reorder sums. No reference counts: kernels never allocate.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-
-
-def _cache_folder() -> Path:
-    """Named after every source that kernels draw on, since numba watches only one file."""
-    package = Path(__file__).parents[3]
-    shared = (
-        "backends/interface.py",
-        "backends/packed_draws.py",
-        "sampling/draw.py",
-        "sampling/noise.py",
-    )
-    sources = [*package.glob("backends/cpu/**/*.py"), *(package / name for name in shared)]
-    digest = hashlib.blake2b(b"".join(map(Path.read_bytes, sorted(sources))), digest_size=8)
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "inkstream" / f"cpu-kernels-{digest.hexdigest()}"
-
-
-CACHE_FOLDER = _cache_folder()
 
 
 def kernel(function: Function) -> Function:
@@ -42,7 +21,7 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A kernel that melts into its callers, so that its vectors stay in registers."""
+    """A kernel that is inlined into its callers, so that its vectors stay in registers."""
     compiler = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
     return cast(Function, compiler(function))
 
@@ -54,21 +33,9 @@ def shared(function: Function) -> Function:
 
 def entry_point(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL, and is compiled once per machine."""
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(CACHE_FOLDER)
-    try:
-        return cast(Function, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
-    except RuntimeError as error:
-        raise DeviceError(
-            f"cannot keep compiled kernels in {CACHE_FOLDER}. "
-            "Set XDG_CACHE_HOME to a writable folder"
-        ) from error
-    finally:
-        numba.config.CACHE_DIR = users_folder
-
-
-def is_compiled(entry: Any) -> bool:
-    """Whether an entry point has been compiled, in this run or an earlier one."""
-    return any(Path(entry.stats.cache_path).glob(f"*.{entry.__name__}-*.nbi"))
+    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
