@@ -13,9 +13,9 @@ from typing import Annotated, Any
 
 import torch
 import typer
-from joblib import cpu_count
 from rich.console import Console
 
+from inkstream.cores import default_threads
 from inkstream.errors import DeviceError
 from inkstream.training.run import Run, open_run
 from inkstream.training.settings import TrainingSettings, Variant
@@ -65,7 +65,7 @@ def train(
     """Train a character-level model on a text file."""
     flags = {name: invocation.params[name] for name in TrainingSettings.model_fields}
     given = {name: value for name, value in flags.items() if value is not None}
-    torch.set_num_threads(threads or cpu_count(only_physical_cores=True))
+    torch.set_num_threads(threads or default_threads())
     with (
         _explaining_memory(),
         open_run(

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from joblib import cpu_count
 from torch import Tensor
 
 from inkstream.backends.cost import StepCost
 from inkstream.backends.cuda import probe
 from inkstream.backends.interface import Backend, Capacity
 from inkstream.backends.reference import ReferenceBackend
+from inkstream.cores import default_threads
 from inkstream.errors import DeviceError
 from inkstream.settings import MAX_BATCH, Device, LoadSettings, Precision
 from inkstream.spec import ModelSpec
@@ -49,7 +49,7 @@ def create_backend(
     chosen = resolve_device(asked.device, needs_triton=precision != 32)
     _check_precision(chosen, precision)
 
-    threads = asked.threads or cpu_count(only_physical_cores=True)  # within a container's quota
+    threads = asked.threads or default_threads()
     cost = StepCost.of(spec, STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
     capacity = Capacity(
         asked.max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, asked.kv_cache_mb, cost

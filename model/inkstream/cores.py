@@ -1,0 +1,40 @@
+"""How many threads this process can keep running at once."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from joblib import cpu_count
+
+MEMBERSHIPS = Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def default_threads() -> int:
+    """One for each physical core that the process may use, within its CPU quota.
+
+    joblib rounds a quota up. But threads spin while they wait for each other, so they would use up
+    the quota early in each period, and all stand still for the rest of it.
+    """
+    cores: int = cpu_count(only_physical_cores=True)
+    return max(1, min([cores, *_quotas()]))
+
+
+def _quotas() -> Iterator[int]:
+    """The whole cores allowed by each control group above the process that sets a limit."""
+    for folder in _control_groups():
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # v2, v1
+            with suppress(FileNotFoundError, PermissionError):
+                quota, period = " ".join((folder / name).read_text() for name in files).split()
+                if quota not in ("max", "-1"):
+                    yield int(quota) // int(period)
+
+
+def _control_groups() -> Iterator[Path]:
+    with suppress(OSError):
+        for line in MEMBERSHIPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                root = CGROUPS / "cpu" if controllers else CGROUPS
+                group = PurePosixPath(path.lstrip("/"))
+                yield from (root / level for level in (group, *group.parents))
