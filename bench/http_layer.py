@@ -12,6 +12,7 @@ import gc
 import socket
 import threading
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future
 from multiprocessing import get_context
 from queue import SimpleQueue
@@ -24,7 +25,7 @@ import uvloop
 from inkstream import GenerateOptions, GptConfig, LanguageModel
 from inkstream.backends.interface import Backend, Capacity, Step, pages_for
 from inkstream.engine.engine import Engine
-from inkstream.engine.request import OnToken
+from inkstream.engine.request import OnToken, Submission
 from inkstream.results import Completion, Token, Usage
 from inkstream.sampling.draw import Drawn
 from inkstream.text.characters import character_tokenizer
@@ -46,12 +47,13 @@ class StandInEngine(Engine):
         self._new: SimpleQueue[tuple[Future[Completion], OnToken]] = SimpleQueue()
         threading.Thread(target=self._hand_out, args=(step_seconds,), daemon=True).start()
 
-    def submit(
-        self, prompt: list[int], options: GenerateOptions, on_token: OnToken | None = None, **_: Any
-    ) -> Future[Completion]:
-        assert on_token
-        self._new.put((future := Future[Completion](), on_token))
-        return future
+    def submit_all(
+        self, submissions: Iterable[Submission], options: GenerateOptions, **_: Any
+    ) -> list[Future[Completion]]:
+        (submission,) = submissions
+        assert submission.on_token
+        self._new.put((future := Future[Completion](), submission.on_token))
+        return [future]
 
     def _hand_out(self, step_seconds: float) -> None:
         count = WORKLOAD.new_tokens

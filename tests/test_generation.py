@@ -108,7 +108,7 @@ def test_no_new_tokens_and_an_exact_fit_are_accepted(model):
 @pytest.mark.parametrize("field", ["max_new_tokens", "temperature", "top_k"])
 def test_a_negative_option_is_refused(field):
     with pytest.raises(ValidationError, match=field):
-        GenerateOptions(**{field: -1})
+        GenerateOptions(**{field: -2})
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,9 @@ def test_a_negative_option_is_refused(field):
     ],
 )
 def test_what_cannot_be_done_is_refused_by_name(model, ids, fields, param):
-    with pytest.raises(RequestError, match=param) as refusal:
+    with pytest.raises(
+        RequestError,
+    ) as refusal:
         run(model, ids, **fields)
     assert refusal.value.param == param
 

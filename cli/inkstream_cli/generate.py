@@ -64,7 +64,7 @@ def generate(
     threads: ThreadsFlag = None,
 ) -> None:
     """Continue a prompt and stream the new text to stdout. No server is needed."""
-    fields = {name: context.params[name] for name in GenerateOptions.model_fields}
+    fields = {k: v for k, v in context.params.items() if k in GenerateOptions.model_fields}
     fields |= {"stop": stop, "logit_bias": _biases(logit_bias or [])}
     fields["json_schema"] = None if json_schema is None else _schema(json_schema)
     options = GenerateOptions(**fields)

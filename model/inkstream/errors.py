@@ -21,6 +21,10 @@ class RequestError(InkstreamError, ValueError):
         self.param = param
 
 
+class ContextLengthError(RequestError):
+    """A prompt, or a prompt with its answer, does not fit."""
+
+
 class QueueFullError(InkstreamError):
     """The engine holds as many requests as it may. A later try can succeed."""
 
@@ -30,7 +34,7 @@ class EngineError(InkstreamError):
 
 
 class LogitsError(EngineError):
-    """No token can be drawn."""
+    """No token can be drawn. The engine is well, and the same request would fail again."""
 
     def __str__(self) -> str:
         return (

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from inkstream.cache import KvCache
 from inkstream.errors import LogitsError, RequestError
 from inkstream.gpt import GPT
+from inkstream.lengths import Lengths
 from inkstream.options import GenerateOptions
 from inkstream.sampling.draw import NO_TOKEN
 from inkstream.sampling.reference import draw_token
-from inkstream.sampling.rules import SamplingRules
+from inkstream.sampling.rules import Sampler, SamplingRules
 
-NEED_A_TOKENIZER = ("stop", "logprobs", "json_schema", "regex")
+NEED_A_TOKENIZER = ("stop", "stop_token_ids", "logprobs", "json_schema", "regex")
 
 
 def generate(
@@ -30,24 +31,23 @@ def generate(
     """
     options = options or GenerateOptions()
     context, vocabulary = model.config.max_positions, model.config.vocab_size
-    _check(ids, options, context)
+    _check(ids, options)
+    new_tokens = Lengths(context, context).new_tokens(ids.shape[1], options)
     seed = int(torch.randint(2**53, ())) if options.seed is None else options.seed
-    rows = [
-        SamplingRules(options, prompt, vocabulary, seed, choice)
-        for choice, prompt in enumerate(ids.tolist())
-    ]
-    longest = min(context, ids.shape[1] + options.max_new_tokens)
+    rules = SamplingRules(options, vocabulary)
+    rows = [Sampler(rules, prompt, seed, choice) for choice, prompt in enumerate(ids.tolist())]
+    longest = min(context, ids.shape[1] + new_tokens)
     cache = KvCache(longest) if options.use_cache else None
     window, pieces = ids[:, -context:], [ids]
 
     with evaluating(model):
-        for generated in range(options.max_new_tokens):
+        for generated in range(new_tokens):
             if cache and cache.length == context:
                 cache.clear()  # the window has moved, and with it every token's position
             logits = model(window[:, cache.length if cache else 0 :], cache, last_only=True)
             tokens = [
-                _next_token(row[0], rules, generated)
-                for row, rules in zip(logits, rows, strict=True)
+                _next_token(row[0], sampler, generated)
+                for row, sampler in zip(logits, rows, strict=True)
             ]
             column = ids.new_tensor(tokens)[:, None]  # [B, 1]
             pieces.append(column)
@@ -70,7 +70,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def _check(ids: Tensor, options: GenerateOptions, context: int) -> None:
+def _check(ids: Tensor, options: GenerateOptions) -> None:
     if ids.dim() != 2 or ids.numel() == 0:
         raise RequestError(
             f"generate needs a prompt of shape [B, T] with tokens in it, got {list(ids.shape)}",
@@ -79,12 +79,11 @@ def _check(ids: Tensor, options: GenerateOptions, context: int) -> None:
     for name in NEED_A_TOKENIZER:
         if getattr(options, name) is not None:
             raise RequestError(f"{name} needs a model with a tokenizer: use inkstream.load", name)
-    options.check_fit(ids.shape[1], context)
 
 
-def _next_token(logits: Tensor, rules: SamplingRules, generated: int) -> int:
-    token = draw_token(logits, rules.draw(generated)).token
+def _next_token(logits: Tensor, sampler: Sampler, generated: int) -> int:
+    token = draw_token(logits, sampler.draw(generated)).token
     if token == NO_TOKEN:
         raise LogitsError
-    rules.accept(token)
+    sampler.accept(token)
     return token

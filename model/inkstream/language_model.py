@@ -1,18 +1,19 @@
 """`load`: a model with its tokenizer, generating text on the fast path."""
 
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from inkstream.backends.choice import create_backend
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
 from inkstream.errors import RequestError
+from inkstream.forks import fork_safe
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.settings import DEFAULT_MODEL, LoadSettings
@@ -22,11 +23,23 @@ Prompt = str | list[int]
 _Submit = Callable[[OnToken | None], Future[Completion]]
 
 
+class ModelCard(NamedTuple):
+    """What a checkpoint says about its own use."""
+
+    revision: str | None = None
+    """Its commit on the hub."""
+    chat_defaults: Mapping[str, Any] = {}
+    """The `GenerateOptions` fields that its publisher recommends for chat."""
+    slides: bool = False
+    """Whether a server should slide its window by default, and not refuse a long prompt."""
+
+
 class LanguageModel:
     """Any number of threads may generate at once: the engine batches their work."""
 
-    def __init__(self, name: str, engine: Engine) -> None:
+    def __init__(self, name: str, engine: Engine, card: ModelCard = ModelCard()) -> None:  # noqa: B008
         self.name = name
+        self.card = card
         self.engine = engine
         self.context = engine.backend.context
         self.tokenizer = engine.tokenizer
@@ -59,8 +72,7 @@ class LanguageModel:
             kind = type(prompt).__name__
             raise RequestError(f"prompt must be text or a list of token ids, not {kind}", "prompt")
         if isinstance(prompt, str):
-            if options.overflow == "error":
-                tokenizer.check_length(len(prompt), self.context)
+            self.engine.lengths.check_text(len(prompt), tokenizer, options)
             prompt = tokenizer.encode(prompt)
         return prompt if prompt or tokenizer.begin_token is None else [tokenizer.begin_token]
 
@@ -93,9 +105,11 @@ class LanguageModel:
             future.cancel()
 
 
+@fork_safe()
 def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
     """Load a folder or a Hugging Face model. Keyword arguments are fields of `LoadSettings`."""
     max_queue = LoadSettings.checked(**settings).max_queue
     checkpoint = read_checkpoint(name)
     backend = create_backend(spec_of(checkpoint.config), checkpoint.weights, **settings)
-    return LanguageModel(str(name), Engine(backend, checkpoint.tokenizer, max_queue))
+    card = ModelCard(chat_defaults=checkpoint.sampling_defaults, slides=checkpoint.slides)
+    return LanguageModel(str(name), Engine(backend, checkpoint.tokenizer, max_queue), card)

@@ -21,10 +21,6 @@ MAX_JSON_VALUES = 2**20
 """In all the lists and objects of one body."""
 MAX_SEQUENCES = 256
 """In one request."""
-MAX_RECOMPUTED_TOKENS = 524_288
-"""For a request that slides its window or turns the cache off."""
-MAX_SLIDING_PROMPT_TOKENS = 65_536
-"""Of a prompt that is longer than the context. Penalties and bans read all of it."""
 SHORTEST_LISTED_KEY = 16
 CLIENT_TIMEOUT_SECONDS = 30.0
 """To send the headers, to send the body, and to go without reading an answer."""

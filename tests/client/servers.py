@@ -30,14 +30,14 @@ class Watched:
         self.gate = gate
         self.prompts = []
         self.requests = []
-        submit = model.engine.submit
+        submit_all = model.engine.submit_all
 
-        def recording_submit(prompt, *arguments, **keywords):
-            self.prompts.append(prompt)
-            self.requests.append(submit(prompt, *arguments, **keywords))
-            return self.requests[-1]
+        def recording_submit(submissions, *arguments, **keywords):
+            self.prompts += [each.prompt for each in submissions]
+            self.requests += (futures := submit_all(submissions, *arguments, **keywords))
+            return futures
 
-        model.engine.submit = recording_submit
+        model.engine.submit_all = recording_submit
 
     def expect_cancellation(self):
         """The gate holds the last request, so only its client's leaving can have ended it."""

@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from inkstream import GenerateOptions
 from inkstream.backends.interface import PAGE_SIZE, Capacity
 from inkstream.engine.loop import StepLoop
-from inkstream.engine.request import Request
+from inkstream.engine.request import Call, Request, Submission
 from inkstream.errors import EngineError
+from inkstream.lengths import Lengths
 from inkstream.sampling.draw import NO_TOKEN, Drawn
+from inkstream.sampling.rules import SamplingRules
 from inkstream.text.tokenizer import Tokenizer
 from tests.support.backends import random_ids
 from tests.support.models import END_OF_TEXT, VOCABULARY, byte_tokenizer
@@ -76,7 +78,9 @@ class LateBackend:
 
 def start(loop, prompt, on_token=None, **fields):
     options = GenerateOptions(**{"max_new_tokens": 8, **fields})
-    request = Request(prompt, options, TOKENIZER, CONTEXT, on_token=on_token, cache_scope="")
+    rules = SamplingRules(options, VOCABULARY, [END_OF_TEXT])
+    call = Call(rules, TOKENIZER, Lengths(CONTEXT, CONTEXT), cache_scope="")
+    request = Request(Submission(prompt, on_token), call)
     loop.add(request, submitted_at=0)
     return request
 

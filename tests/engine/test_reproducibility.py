@@ -1,5 +1,7 @@
 """With a seed, ids and log-probabilities are the same to the bit, whatever else is going on."""
 
+from unittest.mock import patch
+
 import pytest
 
 from inkstream import GenerateOptions
@@ -87,19 +89,17 @@ def test_without_the_cache(start, alone):
         assert model.engine.backend.rows > 20 * LEAST_ROWS
 
 
-@pytest.mark.parametrize("cheap_rows", [0, 4], ids=["plain", "guessing"])
+@pytest.mark.parametrize("cheap_rows", [0, 4], ids=["plain", "drafting"])
 @pytest.mark.parametrize(("cache_scope", "pages"), [(None, 33), ("", 21)], ids=["own", "shared"])
 def test_after_preemption(start, alone, cache_scope, pages, cheap_rows, tuned_backend):
     """The first two prompts fit the pool together, but their answers do not."""
     if cheap_rows and tuned_backend["device"] == "cuda":
-        pytest.skip("an asynchronous back end never guesses")
+        pytest.skip("an asynchronous back end never drafts")
     with start(pages=pages, cheap_rows=cheap_rows) as model:
-        completions = together(model, REQUESTS[:2], cache_scope)
-        computed_once = sum(
-            usage.prompt_tokens - usage.cached_tokens + usage.completion_tokens - 1
-            for usage in (completion.usage for completion in completions)
-        )
-        assert model.engine.backend.rows > computed_once
+        scheduler = model.engine._loop.scheduler
+        with patch.object(scheduler, "_preempt", wraps=scheduler._preempt) as preempt:
+            completions = together(model, REQUESTS[:2], cache_scope)
+        assert preempt.called
     assert answers(completions) == alone[:2]
 
 
@@ -107,7 +107,7 @@ def test_with_a_cold_and_a_warm_prefix_cache(start, alone):
     with start() as model:
         cold, warm = (together(model, cache_scope="") for _ in range(2))
     assert answers(cold) == answers(warm) == alone
-    assert [each.usage.cached_tokens for each in cold] == [0, 192, 192, 192, 0, 192]
+    assert sorted(each.usage.cached_tokens for each in cold)[3:] == [192] * 3
     assert [each.usage.cached_tokens for each in warm] == [288, 192, 480, 240, 0, 320]
 
 

@@ -1,15 +1,19 @@
 """The scheduler and its pages, with a stand-in for the model that checks all that it is given."""
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from inkstream.backends.cost import StepCost
 from inkstream.backends.interface import PAGE_SIZE, Capacity
 from inkstream.engine.pages import PagePool
 from inkstream.engine.scheduler import Scheduler
 from inkstream.engine.sequence import Sequence
+from inkstream.engine.speculation import NgramDrafter
 
 CONTEXT = 5 * PAGE_SIZE
+FREE = StepCost()
 
 
 def next_token(window):
@@ -19,18 +23,19 @@ def next_token(window):
 class Bench:
     """Runs plans as a back end would. A slot holds all the tokens that made it."""
 
-    def __init__(self, pages=100, max_batch=8, chunk_tokens=1000, cheap_rows=0):
-        self.capacity = Capacity(max_batch, chunk_tokens, cheap_rows=cheap_rows)
+    def __init__(self, pages=100, max_batch=8, chunk_tokens=1000, cheap_rows=0, cost=FREE):
+        self.capacity = Capacity(max_batch, chunk_tokens, cost=cost, cheap_rows=cheap_rows)
         self.scheduler = Scheduler(PagePool(pages), self.capacity, CONTEXT)
+        self.drafter = NgramDrafter(cheap_rows, CONTEXT)
         self.slots = {}
         self.prompt_lengths = {}
         self.drawn = {}
         """For each unfinished sequence, the next place that must be drawn."""
 
-    def submit(self, prompt, new_tokens=1, scope=None, use_cache=True, scored=False):
+    def submit(self, prompt, new_tokens=1, scope=None, use_cache=True, scored=False, **owner):
         limit, target = len(prompt) + new_tokens, 1 if scored else len(prompt)
         scope = scope if use_cache and limit <= CONTEXT else None
-        sequence = Sequence(list(prompt), limit, target, use_cache, scope, guessable=use_cache)
+        sequence = Sequence(list(prompt), limit, target, use_cache, scope, use_cache, **owner)
         self.drawn[sequence], self.prompt_lengths[sequence] = target, len(prompt)
         self.scheduler.add(sequence)
         return sequence
@@ -41,21 +46,23 @@ class Bench:
 
     def step(self):
         """Run one step, and return the length of each span."""
+        if self.scheduler.has_slack:
+            self.drafter.draft(self.scheduler.running)
         plan = self.scheduler.schedule()
         lengths = [len(span.tokens) for span in plan.spans]
         assert bool(lengths) == bool(self.drawn)
         assert len(lengths) <= self.capacity.max_batch
-        assert sum(length for length in lengths if length > 1) <= self.capacity.chunk_tokens
+        assert sum(lengths) <= self.capacity.max_rows
         windows = [window for span in plan.spans for window in self._compute(span)]
         rows = [target.row for target in plan.targets]
         assert rows == sorted(set(rows))
         for sequence, place, row in plan.targets:
-            if place >= len(sequence.tokens):
-                continue  # it followed a wrong guess
+            if place >= sequence.length:
+                continue  # it followed a wrong draft
             assert place == self.drawn[sequence]
             assert windows[row] == sequence.tokens[:place][-CONTEXT:]
             if place >= self.prompt_lengths[sequence]:
-                sequence.settle(place, next_token(windows[row]))
+                sequence.settle(next_token(windows[row]))
             self.drawn[sequence] += 1
             if place + 1 == sequence.limit:
                 del self.drawn[sequence]
@@ -93,6 +100,7 @@ class Traffic(RuleBasedStateMachine):
         max_batch=st.sampled_from([6, 3, 1]),
         chunk_tokens=st.sampled_from([7, 16, 50, 200]),
         cheap_rows=st.sampled_from([4, 0]),
+        cost=st.sampled_from([FREE, StepCost(600, 10, 5, 1, 3)]),
     )
     def start(self, **sizes):
         self.bench = Bench(**sizes)
@@ -104,10 +112,12 @@ class Traffic(RuleBasedStateMachine):
         scope=st.sampled_from([b"a", b"a", b"b", None]),
         use_cache=st.sampled_from([True, True, True, False]),
         scored=st.sampled_from([False, False, True]),
-        copies=st.integers(1, 3),
+        copies=st.integers(1, 7),
+        client=st.integers(0, 1),
     )
     def submit(self, first_pages, tail, copies, scored, **options):
         prompt = [token for token in first_pages for _ in range(PAGE_SIZE)] + [2] * tail
+        options["call"] = object()
         for _ in range(copies):
             self.bench.submit(prompt, scored=scored and len(prompt) <= CONTEXT, **options)
 
@@ -157,10 +167,10 @@ def test_a_long_prompt_is_cut_into_chunks_and_never_stalls_a_stream():
     bench.submit([1, 2], new_tokens=6)
     assert bench.step() == [2]
     bench.submit([0] * 70, new_tokens=2)
-    assert bench.finish() == [[1, 30], [1, 30], [1, 10], [1, 1], [1]]
+    assert bench.finish() == [[30, 1], [30, 1], [10, 1], [1, 1], [1]]
 
 
-def test_spare_rows_are_shared_out_as_guesses_and_may_open_a_page():
+def test_spare_rows_are_shared_out_as_drafts_and_may_open_a_page():
     bench = Bench(cheap_rows=4)
     for _ in range(2):
         bench.submit([0] * (PAGE_SIZE - 1), new_tokens=6)
@@ -171,7 +181,7 @@ def test_a_waiting_sequence_takes_the_first_free_seat_in_order():
     bench = Bench(max_batch=2)
     for length, new_tokens in [(2, 1), (3, 4), (4, 2), (5, 1)]:
         bench.submit([0] * length, new_tokens)
-    assert bench.finish() == [[2, 3], [1, 4], [1, 1], [1, 5]]
+    assert bench.finish() == [[2, 3], [4, 1], [1, 1], [5, 1]]
 
 
 def test_a_sequence_that_recomputes_its_window_takes_turns_with_others():
@@ -187,10 +197,101 @@ def test_a_sequence_that_recomputes_its_window_takes_turns_with_others():
 def test_the_newest_sequence_gives_way_and_comes_back_before_later_ones():
     bench = Bench(pages=2)
     oldest, newest = bench.submit([0] * 16, new_tokens=3), bench.submit([1] * 10, new_tokens=2)
-    latecomer = bench.submit([2] * 5)
-    assert [bench.step(), bench.step()] == [[16, 10], [1]]
-    assert (bench.scheduler.running, [*bench.scheduler.waiting]) == ([oldest], [newest, latecomer])
-    assert bench.finish() == [[1], [11, 5]]
+    assert bench.step() == [10, 16]
+    latecomer = bench.submit([2] * 12)
+    assert bench.step() == [1]
+    assert (bench.scheduler.running, bench.scheduler.waiting) == ([oldest], {newest, latecomer})
+    assert bench.finish() == [[1], [11, 12]]
+
+
+def steps_until(bench, sequence):
+    steps = 0
+    while sequence in bench.drawn:
+        bench.step()
+        steps += 1
+    return steps
+
+
+@pytest.mark.parametrize("long_prompts", [1, 2, 7])
+@pytest.mark.parametrize("head_start", range(1, 9))
+def test_a_short_prompt_overtakes_long_ones(long_prompts, head_start):
+    bench = Bench(chunk_tokens=4)
+    for _ in range(long_prompts):
+        bench.submit([0] * 79)
+    for _ in range(head_start):
+        bench.step()
+    assert steps_until(bench, bench.submit([1] * 3)) == 1
+
+
+def test_a_long_prompt_that_is_cached_counts_as_short():
+    bench = Bench(chunk_tokens=4)
+    bench.cached([1] * 66)
+    bench.submit([0] * 60)
+    bench.step()
+    assert steps_until(bench, bench.submit([1] * 66, scope=b"a")) == 1
+
+
+def test_a_flood_of_short_prompts_leaves_a_long_one_every_other_step():
+    bench = Bench(chunk_tokens=4)
+    long = bench.submit([0] * 40)
+    for _ in range(20):
+        bench.submit([1] * 4)
+        bench.step()
+    assert long.finished
+
+
+@pytest.mark.parametrize("pages", [8, 100], ids=["short of pages", "short of seats"])
+@pytest.mark.parametrize("owner", [{"call": "bulk"}, {"client": "busy"}], ids=["request", "key"])
+def test_bulk_work_has_the_whole_batch_until_a_newcomer_needs_a_place(owner, pages):
+    bench = Bench(pages)
+    for _ in range(20):
+        bench.submit([0], new_tokens=15, **owner)
+    assert bench.step() == [1] * 8
+    assert steps_until(bench, bench.submit([1] * 3, new_tokens=5)) == 5
+
+
+def test_a_client_with_many_prompts_cannot_keep_anothers_longer_one_waiting():
+    bench = Bench(chunk_tokens=4)
+    for _ in range(30):
+        bench.submit([0] * 12, client="busy")
+    assert steps_until(bench, bench.submit([1] * 16, client="other")) <= 16
+
+
+def test_a_long_prompt_takes_the_pages_of_short_ones_that_slipped_past_it():
+    bench = Bench(pages=5)
+    bench.submit([0], new_tokens=4)
+    bench.step()
+    long = bench.submit([1] * 79)
+    for _ in range(6):
+        bench.submit([2], new_tokens=15)
+        bench.step()
+    assert long.finished
+
+
+def test_chunks_shrink_as_attention_grows_dearer_and_a_lone_prompt_gets_more():
+    cost = StepCost(budget=410, row=10, attend=1)
+    beside_a_stream, alone = Bench(cost=cost), Bench(cost=cost)
+    beside_a_stream.submit([1], new_tokens=9)
+    beside_a_stream.step()
+    for bench in (beside_a_stream, alone):
+        bench.submit([0] * 79)
+    assert [beside_a_stream.step()[0] for _ in range(4)] == [39, 8, 6, 6]
+    assert alone.step() == [79]
+
+
+def test_when_not_all_can_decode_a_lone_stream_always_does_and_the_rest_rotate():
+    bench = Bench(cost=StepCost(budget=4))
+    bulk = [bench.submit([0], new_tokens=40, call="bulk") for _ in range(7)]
+    stream = bench.submit([1], new_tokens=20)
+    assert steps_until(bench, stream) == 20
+    assert min(len(sequence.tokens) for sequence in bulk) >= 6
+
+
+def test_prompts_that_take_turns_still_compute_their_prefix_once():
+    bench = Bench(chunk_tokens=16)
+    for tail in (15, 1):
+        bench.submit([0] * 64 + [tail] * tail, scope=b"a")
+    assert sum(map(sum, bench.finish())) == 64 + 15 + 1
 
 
 def test_only_whole_pages_with_the_same_past_and_scope_are_shared():
@@ -232,7 +333,7 @@ def test_a_page_that_ends_on_a_pending_token_is_offered_once_that_is_known():
     first = bench.submit([0] * 15, new_tokens=3, scope=b"a")
     for _ in range(2):  # as on an asynchronous back end, which plans ahead of its results
         bench.scheduler.schedule()
-    first.tokens[15:] = [1, 2]
+    first.settle(1), first.settle(2)
     bench.scheduler.schedule()
     second = bench.submit([0] * 15 + [1, 2], scope=b"a")
     bench.scheduler.schedule()

@@ -20,7 +20,7 @@ from transformers import (
 from inkstream import GenerateOptions
 from inkstream.errors import RequestError
 from inkstream.sampling.noise import gumbel_noise, noise_key
-from inkstream.sampling.rules import SamplingRules
+from inkstream.sampling.rules import Sampler, SamplingRules
 from tests.support.backends import carry_out, constant_backend, model_on
 from tests.support.models import VOCABULARY
 
@@ -66,7 +66,7 @@ def processed(row, history, fields):
 )
 def test_samples_follow_the_distribution_that_transformers_gives(any_backend, fields):
     row, prompt = shuffled(torch.linspace(-1, 1.2, 21)), [3, 7, 3, 12, 20, 0, 3]
-    rules = SamplingRules(GenerateOptions(**fields), prompt, len(row), SEED, choice=0)
+    rules = Sampler(SamplingRules(GenerateOptions(**fields), len(row)), prompt, SEED, choice=0)
     with closing(constant_backend(row, **any_backend)) as backend:
         drawn = carry_out(backend, [rules.draw(count) for count in range(SAMPLES)])
     counts = np.bincount([each.token for each in drawn], minlength=len(row))

@@ -58,13 +58,13 @@ def paced(**settings):
 @pytest.mark.parametrize("stream", [True, False], ids=["streaming", "whole"])
 @pytest.mark.parametrize(
     ("max_batch", "prompt", "spans"),
-    [(1, "Hello", [1]), (2, "x" * 300, [1, 16]), (2, "Hello", [1, 1])],
+    [(1, "Hello", [1]), (2, "x" * 300, [16, 1]), (2, "Hello", [1, 1])],
     ids=["queued", "prefilling", "decoding"],
 )
 def test_a_disconnect_ends_the_work(tuned_backend, stream, max_batch, prompt, spans, caplog):
     with paced(max_batch=max_batch, **tuned_backend) as server:
-        futures, submit = [], server.engine.submit
-        server.engine.submit = lambda *a, **k: futures.append(submit(*a, **k)) or futures[-1]
+        futures, submit = [], server.engine.submit_all
+        server.engine.submit_all = lambda *a, **k: futures.extend(submit(*a, **k)) or futures[-1:]
         with server.send(prompt=prompt, stream=stream) as connection:
             assert server.advance(4) == spans
             if stream and spans == [1, 1]:  # tokens arrive while the answer is far from done
@@ -76,7 +76,7 @@ def test_a_disconnect_ends_the_work(tuned_backend, stream, max_batch, prompt, sp
         stats = server.engine.stats()
         assert (stats.running, stats.waiting, stats.pages_used) == (1, 0, 1)
         server.gate.open()
-        assert server.bystander.result() == submit(*BYSTANDER).result()
+        assert server.bystander.result() == server.engine.submit(*BYSTANDER).result()
     assert not complaints_in(caplog)
 
 

@@ -101,9 +101,9 @@ NEVER_VALID = ["NaN", "Infinity", "-Infinity", "1e999", HUGE, f"-{HUGE}", '"\\ud
 NOT_NUMBERS = ['"3"', "true", "{}"]
 BAD_VALUES = {
     "prompt": ["null", "3", "{}", "[257]", "[-1]", f"[{HUGE}]", "[true]", '["3"]', "[1.0]"],
-    "max_new_tokens": [*NOT_NUMBERS, "-1", "1.5", "null", "512", str(2**63)],
+    "max_new_tokens": [*NOT_NUMBERS, "-1", "1.5", "null", str(2**63)],
     "temperature": [*NOT_NUMBERS, "-0.1", "null"],
-    "top_k": [*NOT_NUMBERS, "-1", "1000001", "2.5"],
+    "top_k": [*NOT_NUMBERS, "-2", "1000001", "2.5"],
     "top_p": [*NOT_NUMBERS, "-0.1", "1.1"],
     "min_p": [*NOT_NUMBERS, "-0.1", "1.1"],
     "repetition_penalty": [*NOT_NUMBERS, "0", "-1", "1e300"],
@@ -115,7 +115,7 @@ BAD_VALUES = {
         *(f'{{"1": {bias}}}' for bias in ("101", "NaN", "null", "true")),
     ],
     "seed": [*NOT_NUMBERS, "1.5", str(2**64), str(-(2**63) - 1)],
-    "stop": ['""', '[""]', "[1]", "{}", json.dumps("x" * 257), json.dumps(["x"] * 33)],
+    "stop": ["[1]", "{}", json.dumps("x" * 257), json.dumps(["x"] * 33)],
     "logprobs": [*NOT_NUMBERS, "-1", "21"],
     "overflow": ['"cut"', "null"],
     **{name: ["1", '"true"'] for name in ("ignore_eos", "use_cache", "stream")},
@@ -150,7 +150,7 @@ def test_a_bad_value_is_refused_by_name_before_a_stream_begins(client, field):
         ({"prompt": "x" * 513}, "prompt", "prompt is too long: 513 tokens.* 512"),
         ({"prompt": [1] * 3000}, "prompt", "prompt is too long: 3000 tokens"),
         ({"prompt": "x" * 4_000_000}, "prompt", "prompt is too long: 4000000 characters"),
-        ({"prompt": "x" * 497}, "max_new_tokens", "497 tokens plus max_new_tokens 16.* 512"),
+        ({"prompt": "x" * 497}, "max_new_tokens", "497 tokens and 16 new.* 512"),
         ({"overflow": "slide", "max_new_tokens": 2**62}, "max_new_tokens", "sliding.*524288"),
         (
             {"overflow": "slide", "max_new_tokens": 1400, "use_cache": False},

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from inkstream_server.settings import MAX_SLIDING_PROMPT_TOKENS
+from inkstream.lengths import MAX_SLIDING_PROMPT_TOKENS
 from tests.support.http import client_of, error_of, raw_post, talking_to
 from tests.support.models import tiny_model
 from tests.support.serving import PATIENCE_SECONDS, hosted, wait_until

@@ -141,3 +141,25 @@ def test_a_tokenizer_whose_bytes_are_unknown_is_refused():
     raw.pre_tokenizer, raw.decoder = pre_tokenizers.Whitespace(), decoders.WordPiece()
     with pytest.raises(CheckpointError, match="WordPiece"):
         Tokenizer(raw, 1)
+
+
+_PIECES = st.text("ab", min_size=1, max_size=3)
+
+
+@given(
+    st.lists(st.tuples(_PIECES, st.just("")) | st.tuples(st.just(""), st.just("<x>")), max_size=8),
+    st.lists(st.text("ab<x>", min_size=1, max_size=4), min_size=1, max_size=3),
+)
+def test_a_stop_string_is_found_with_or_without_the_hidden_tokens(pieces, stops):
+    stream, out, shown, marked = TextStream(stops), "", "", ""
+    for piece, hidden in pieces:
+        out += stream.push(piece.encode(), hidden=hidden)
+        shown, marked = shown + piece, marked + piece + hidden
+        cuts = [shown.find(stop) for stop in stops if stop in shown]
+        before = [marked[: marked.find(stop)] for stop in stops if stop in marked]
+        cuts += [text.count("a") + text.count("b") for text in before]
+        assert stream.stopped == bool(cuts)
+        if cuts:
+            assert out == shown[: min(cuts)]
+            return
+    assert out + stream.push(b"", last=True) == shown

@@ -10,6 +10,8 @@ class GenerateOptions(TypedDict, total=False):
 
     max_new_tokens: int
     """How long the answer may get. 16 by default."""
+    min_new_tokens: int
+    """No end token or stop string ends the answer within this many tokens."""
     temperature: float
     """Higher is more adventurous, and 0 always takes the likeliest token. 1 by default."""
     top_k: int
@@ -32,6 +34,10 @@ class GenerateOptions(TypedDict, total=False):
     """Pass an earlier result's seed to get that result again."""
     stop: str | list[str] | None
     """End just before any of these strings."""
+    stop_token_ids: list[int] | None
+    """End at any of these tokens, whose text is left out."""
+    skip_special_tokens: bool
+    """False writes special tokens into the text."""
     ignore_eos: bool
     """Do not end at the end-of-text token."""
     logprobs: int | None
@@ -42,5 +48,5 @@ class GenerateOptions(TypedDict, total=False):
     """Write only text that matches this regular expression."""
     use_cache: bool
     """False does without the KV cache: the same answer, far more slowly."""
-    overflow: Literal["error", "slide"]
-    """What to do when the context is too short: refuse (the default), or drop the oldest tokens."""
+    overflow: Literal["error", "slide", "stop"]
+    """When the context is too short: refuse, drop the oldest tokens, or stop where it ends."""

@@ -5,20 +5,27 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from traceback import format_stack
+from typing import Any
 
 from inkstream.backends.interface import PAGE_SIZE, Backend
 from inkstream.engine.faults import trace_of
 from inkstream.engine.loop import StepLoop
 from inkstream.engine.meter import ending_of
-from inkstream.engine.request import OnToken, Request
-from inkstream.errors import EngineError, QueueFullError, RequestError
+from inkstream.engine.request import Call, OnToken, Request, Submission
+from inkstream.errors import EngineError, QueueFullError
+from inkstream.lengths import Lengths
+from inkstream.memory import IDLE_SECONDS, release_free_memory
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion
 from inkstream.sampling.constraint import Constraint
+from inkstream.sampling.grammar import constraint_for
+from inkstream.sampling.rules import SamplingRules
 from inkstream.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
@@ -41,9 +48,7 @@ class Engine:
     def __init__(self, backend: Backend, tokenizer: Tokenizer, max_queue: int | None = None):
         self.backend = backend
         self.tokenizer = tokenizer
-        self.context = backend.context
-        self.longest_sequence = backend.pages * PAGE_SIZE + 1
-        """The most tokens that the KV pool can serve. The last is sampled but never computed."""
+        self.lengths = Lengths(backend.context, backend.pages * PAGE_SIZE)
         self.max_queue = max_queue
         self._process = os.getpid()
         self._loop = StepLoop(backend)
@@ -51,7 +56,7 @@ class Engine:
         self.failed = False
         """Whether the engine has stopped for good without being asked to."""
         self._lock = threading.Lock()  # guards the two fields below, and the count of endings
-        self._unfinished: dict[Request, float] = {}  # with the time at which each was submitted
+        self._unfinished: dict[Future[Completion], tuple[Request, float]] = {}  # and its arrival
         self._stop_reason: str | None = None
         self._changed: SimpleQueue[Request | None] = SimpleQueue()  # new or ended; None stops
         self._step_began: float | None = None
@@ -63,47 +68,57 @@ class Engine:
         prompt: list[int],
         options: GenerateOptions,
         on_token: OnToken | None = None,
-        *,
-        on_prompt_token: OnToken | None = None,
-        choice: int = 0,
-        cache_scope: str | None = None,
-        constraint: Constraint | None = None,
+        **shared: Any,
     ) -> Future[Completion]:
-        """Queue a request, or refuse it at once. Cancelling the future ends its work.
+        """`submit_all` for one sequence."""
+        (future,) = self.submit_all([Submission(prompt, on_token)], options, **shared)
+        return future
 
-        `on_prompt_token` gets each prompt token after the first, with its log-probability.
-        Requests that differ only in `choice` are independent samples of one seed.
-        Requests with the same `cache_scope` reuse each other's prefixes.
-        A `constraint` takes the place of the options' own schema or regex.
+    def submit_all(
+        self,
+        submissions: Iterable[Submission],
+        options: GenerateOptions,
+        *,
+        constraint: Constraint | None = None,
+        client: Hashable = None,
+        cache_scope: str | None = None,
+    ) -> list[Future[Completion]]:
+        """Queue all of these sequences, or refuse them all. Cancelling a future ends its work.
+
+        A `constraint` takes the place of the options' own schema or regex. Each `client` gets an
+        equal share of the machine. Calls with the same `cache_scope` reuse each other's prefixes.
         """
-        self._check(prompt, options, scored=on_prompt_token is not None)
-        request = Request(
-            prompt,
-            options,
-            self.tokenizer,
-            self.context,
-            on_token=on_token,
-            on_prompt_token=on_prompt_token,
-            choice=choice,
-            cache_scope=cache_scope,
-            constraint=constraint,
-        )
+        if os.getpid() != self._process:  # before any lock is touched
+            raise EngineError("the model was loaded before this process forked. Load it again here")
+        tokenizer = self.tokenizer
+        constraint = constraint or constraint_for(options, tokenizer)
+        rules = SamplingRules(options, tokenizer.size, tokenizer.end_tokens, constraint)
+        call = Call(rules, tokenizer, self.lengths, client, cache_scope)
+        requests = [Request(submission, call) for submission in submissions]
         with self._lock:
-            self.check_room(1)
-            self._unfinished[request] = time.monotonic()
-            self._changed.put(request)
-        prompt_tokens = len(prompt)
-        request.future.add_done_callback(lambda _: self._forget(request, prompt_tokens))
-        return request.future
+            self.check_room(len(requests), client)
+            for request in requests:
+                self._unfinished[request.future] = request, time.monotonic()
+                self._changed.put(request)
+        for request in requests:
+            request.future.add_done_callback(self._forget)
+        return [request.future for request in requests]
 
-    def check_room(self, requests: int) -> None:
-        """Raise what `submit` would, if the engine cannot take this many more requests now."""
+    def check_room(self, sequences: int, client: Hashable = None) -> None:
+        """Raise what `submit` would, if the engine cannot take this many more sequences now."""
         if self._stop_reason:
             raise EngineError(self._stop_reason)
-        if os.getpid() != self._process:
-            raise EngineError("an engine's threads do not survive a fork. Load the model after it")
-        queued = len(self._unfinished) + requests - self.backend.capacity.max_batch
-        if self.max_queue is not None and queued > self.max_queue:
+        if self.max_queue is None:
+            return
+        places = self.backend.capacity.max_batch + self.max_queue
+        if len(self._unfinished) + sequences <= places:
+            return
+        # A caller can see a result a moment before its request is forgotten.
+        unfinished = self._unfinished.copy().values()
+        held = Counter(each.sequence.client for each, _ in unfinished if not each.future.done())
+        held[client] += sequences
+        # One client cannot shut another out of its equal share, so the queue may run over.
+        if held.total() > places and held[client] > places // len(held):
             raise QueueFullError(f"the queue is full at {self.max_queue}. Try again shortly")
 
     @property
@@ -130,49 +145,31 @@ class Engine:
 
     def close(self) -> None:
         """Fail whatever is unfinished, and end the engine's threads unless they are stuck."""
+        if os.getpid() != self._process:
+            return  # a forked child has none of the threads, and the requests are its parent's
         self._stop("the engine has been shut down")
         if threading.current_thread() is not self._thread:
             while self._thread.is_alive() and not self.stuck:
                 self._thread.join(timeout=1)
 
-    def _check(self, prompt: list[int], options: GenerateOptions, scored: bool) -> None:
-        if not prompt:
-            raise RequestError("prompt is empty, and this model has no token to start on", "prompt")
-        options.check_fit(len(prompt), self.context)
-        self.tokenizer.check(prompt, "prompt")
-        if scored and len(prompt) > self.context:
-            raise RequestError(
-                f"prompt is too long to score: {len(prompt)} tokens, "
-                f"and the context holds {self.context}",
-                "prompt",
-            )
-        length = min(self.context + 1, len(prompt) + max(1, options.max_new_tokens))
-        if length > self.longest_sequence:
-            room = self.longest_sequence - 1
-            raise RequestError(
-                f"the prompt and max_new_tokens need {length - 1} tokens of KV cache, which holds "
-                f"{room}. Ask for less, or raise --kv-cache-mb",
-                "prompt" if len(prompt) > room else "max_new_tokens",
-            )
-
-    def _forget(self, request: Request, prompt_tokens: int) -> None:
-        ending = ending_of(request.future)
+    def _forget(self, future: Future[Completion]) -> None:
+        ending = ending_of(future)
         with self._lock:
-            del self._unfinished[request]
-            self.meter.count_ending(ending, prompt_tokens, request.sequence.cached_tokens)
+            request, _ = self._unfinished.pop(future)
+            self.meter.count_ending(ending, request.prompt_tokens, request.sequence.cached_tokens)
         self._changed.put(request)
 
     def _fail(self, state: str, trace: str) -> None:
         logger.error("The engine %s\n%s", state, trace)
         self.failed = True
-        self._stop(f"the engine {state}: see the server's log")
+        self._stop(f"the engine {state}: see the log")
 
     def _stop(self, reason: str) -> None:
         with self._lock:
             self._stop_reason = self._stop_reason or reason
-            unfinished = list(self._unfinished)
+            unfinished = list(self._unfinished.values())
         self._changed.put(None)
-        for request in unfinished:
+        for request, _ in unfinished:
             request.fail(EngineError(self._stop_reason))
 
     def _run(self) -> None:
@@ -189,11 +186,23 @@ class Engine:
     def _apply_changes(self) -> bool:
         """Add and remove requests, sleeping while there are none. False means stop."""
         while self._loop.idle or not self._changed.empty():
-            if (request := self._changed.get()) is None:
+            if not self._apply(self._next_change()):
                 return False
-            submitted_at = self._unfinished.get(request)
-            if submitted_at is None or request.future.done():
-                self._loop.remove(request)
-            else:
-                self._loop.add(request, submitted_at)
+        return True
+
+    def _next_change(self) -> Request | None:
+        try:
+            return self._changed.get(timeout=IDLE_SECONDS)
+        except Empty:
+            release_free_memory()
+        return self._changed.get()
+
+    def _apply(self, request: Request | None) -> bool:
+        if request is None:
+            return False
+        entry = self._unfinished.get(request.future)
+        if entry is None or request.future.done():
+            self._loop.remove(request)
+        else:
+            self._loop.add(*entry)
         return True

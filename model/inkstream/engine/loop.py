@@ -6,6 +6,7 @@ device works while the host does. An error in one request's own code fails that 
 
 import time
 from collections.abc import Callable
+from traceback import clear_frames
 from typing import NamedTuple
 
 from inkstream.backends.interface import Backend, Step
@@ -14,6 +15,7 @@ from inkstream.engine.pages import PagePool
 from inkstream.engine.request import Request
 from inkstream.engine.scheduler import Scheduler, Target
 from inkstream.engine.sequence import Sequence
+from inkstream.engine.speculation import NgramDrafter
 from inkstream.sampling.draw import NO_TOKEN, Draw, Drawn
 
 
@@ -26,6 +28,7 @@ class _Launched(NamedTuple):
 class StepLoop:
     def __init__(self, backend: Backend) -> None:
         self.scheduler = Scheduler(PagePool(backend.pages), backend.capacity, backend.context)
+        self._drafter = NgramDrafter(backend.capacity.cheap_rows, backend.context)
         self.steps = 0
         self.meter = Meter()
         self._backend = backend
@@ -50,6 +53,7 @@ class StepLoop:
         if self._requests.pop(request.sequence, None):
             del self._stopwatches[request.sequence]
             self.scheduler.remove(request.sequence)
+            request.close()
 
     def step(self) -> None:
         previous, self._in_flight = self._in_flight, self._launch()
@@ -60,6 +64,8 @@ class StepLoop:
             self._in_flight = None
 
     def _launch(self) -> _Launched | None:
+        if self.scheduler.has_slack:
+            self._drafter.draft(self.scheduler.running)
         plan = self.scheduler.schedule()
         if not plan.spans:
             return None
@@ -77,7 +83,7 @@ class StepLoop:
         try:
             return request.draw(target.place)
         except Exception as error:
-            request.fail(error)
+            request.fail(_without_locals(error))
             return Draw(vocabulary=1)  # keeps the other draws in their places
 
     def _deliver(self, launched: _Launched) -> None:
@@ -86,15 +92,21 @@ class StepLoop:
             request = self._requests.get(target.sequence)
             if request is None:
                 continue  # it has ended
-            if target.place >= len(target.sequence.tokens):  # this draw followed a wrong guess
+            if target.place >= target.sequence.length:  # this draw followed a wrong draft
                 if drawn.token != NO_TOKEN:
-                    target.sequence.hints[target.place] = drawn.token
+                    self._drafter.hint(target.sequence, target.place, drawn.token)
                 continue
             try:
                 if not request.future.done():
                     self._stopwatches[target.sequence].lap(target.place, now)
                     request.accept(target.place, drawn)
             except Exception as error:
-                request.fail(error)
+                request.fail(_without_locals(error))
             if request.future.done():
                 self.remove(request)
+
+
+def _without_locals(error: Exception) -> Exception:
+    """A future keeps its error, whose frames would keep whatever they were working on."""
+    clear_frames(error.__traceback__)
+    return error

@@ -6,7 +6,9 @@ share it, nobody writes to it again, and it outlives its holders until the pool 
 
 import hashlib
 from array import array
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Iterable
+from itertools import chain
 
 
 def chain_digest(previous: bytes, tokens: list[int]) -> bytes:
@@ -49,6 +51,11 @@ class PagePool:
             self._holders[page] += 1
             self._idle.pop(page, None)
         return page
+
+    def freed_by(self, holdings: Iterable[list[int]]) -> int:
+        """How many pages would become available if all of these were released."""
+        holders = Counter(chain.from_iterable(holdings))
+        return sum(self._holders[page] == count for page, count in holders.items())
 
     def release(self, pages: list[int]) -> None:
         # Last page first: evicting an earlier page would strand all those after it.

@@ -1,19 +1,19 @@
-"""One request inside the engine: from its options to draws, and from drawn ids to its answer."""
+"""One sequence of a call: from its options to draws, and from drawn ids to its answer."""
 
 import hashlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from inkstream.engine.sequence import Sequence
-from inkstream.errors import LogitsError
-from inkstream.options import GenerateOptions
+from inkstream.errors import LogitsError, RequestError
+from inkstream.lengths import Lengths
 from inkstream.results import Alternative, Completion, FinishReason, Token, Usage
-from inkstream.sampling.constraint import Constraint
 from inkstream.sampling.draw import NO_TOKEN, Draw, Drawn
-from inkstream.sampling.grammar import constraint_for
-from inkstream.sampling.rules import SamplingRules
+from inkstream.sampling.rules import Sampler, SamplingRules
 from inkstream.text.stream import TextStream
 from inkstream.text.tokenizer import Tokenizer
 
@@ -24,57 +24,71 @@ Returning False ends the generation as a stop string would, with the text shown 
 """
 
 
+class Submission(NamedTuple):
+    """One sequence to generate."""
+
+    prompt: list[int]
+    on_token: OnToken | None = None
+    on_prompt_token: OnToken | None = None
+    """Gets each prompt token after the first, with its log-probability."""
+    choice: int = 0
+    """Submissions that differ only in this are independent samples of one seed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """What the sequences that were submitted together share."""
+
+    rules: SamplingRules
+    tokenizer: Tokenizer
+    lengths: Lengths
+    client: Hashable = None
+    cache_scope: str | None = None
+
+
 class Request:
     """`future` stays pending until the end, so that its holder can cancel it at any time."""
 
-    def __init__(
-        self,
-        prompt: list[int],
-        options: GenerateOptions,
-        tokenizer: Tokenizer,
-        context: int,
-        *,
-        on_token: OnToken | None = None,
-        on_prompt_token: OnToken | None = None,
-        choice: int = 0,
-        cache_scope: str | None = None,
-        constraint: Constraint | None = None,
-    ) -> None:
+    def __init__(self, submission: Submission, call: Call) -> None:
+        prompt, self._on_token, self._on_prompt_token, self._choice = submission
+        self._options = options = call.rules.options
+        if not prompt:
+            raise RequestError("prompt is empty, and this model has no token to start on", "prompt")
+        scored = self._on_prompt_token is not None
+        limit = len(prompt) + call.lengths.new_tokens(len(prompt), options, scored)
+        call.tokenizer.check(prompt, "prompt")
+
         self.future: Future[Completion] = Future()
-        self._options = options
-        self._tokenizer = tokenizer
-        self._on_token = on_token
-        self._on_prompt_token = on_prompt_token
-        self._prompt_tokens = len(prompt)
+        self.rules = call.rules
+        self.prompt_tokens = len(prompt)
+        self._tokenizer = call.tokenizer
         self._seed = secrets.randbits(53) if options.seed is None else options.seed
-        constraint = constraint or constraint_for(options, tokenizer)
-        self._grammar = constraint.start() if constraint else None
-        self.rules = SamplingRules(
-            options, prompt, tokenizer.size, self._seed, choice, self._grammar
-        )
+        self._sampler: Sampler | None = None  # made when it is needed, as it may be large
         self._text = TextStream(options.stop or ())
         self._tokens: list[Token] = []
 
-        limit = len(prompt) + options.max_new_tokens
-        target = 1 if on_prompt_token else len(prompt)
-        self.sequence = Sequence(list(prompt), limit, target, options.use_cache)
-        self.sequence.guessable = options.use_cache and not self.rules.needs_last_token
+        target = 1 if scored else len(prompt)
+        self.sequence = sequence = Sequence(list(prompt), limit, target, options.use_cache)
+        sequence.client, sequence.call = call.client, call
+        sequence.draftable = options.use_cache and not self.rules.needs_last_token
         # A sequence that starts its window anew writes over its pages, so it can't share them.
-        if cache_scope is not None and options.use_cache and limit <= context:
-            self.sequence.cache_scope = hashlib.blake2b(cache_scope.encode()).digest()
+        if call.cache_scope is not None and options.use_cache and limit <= call.lengths.context:
+            sequence.cache_scope = hashlib.blake2b(call.cache_scope.encode()).digest()
 
     def draw(self, place: int) -> Draw:
         """How to choose, or for a prompt token how to score, the sequence's token `place`."""
-        if place >= self._prompt_tokens:
-            return self.rules.draw(place - self._prompt_tokens)
-        alternatives = self._options.logprobs or 0
-        return Draw(self._tokenizer.size, logprobs=alternatives, forced=self.sequence.tokens[place])
+        if place < self.prompt_tokens:
+            alternatives, forced = self._options.logprobs or 0, self.sequence.tokens[place]
+            return Draw(self._tokenizer.size, logprobs=alternatives, forced=forced)
+        if self._sampler is None:
+            self._sampler = Sampler(self.rules, self.sequence.tokens, self._seed, self._choice)
+        return self._sampler.draw(place - self.prompt_tokens)
 
     def accept(self, place: int, drawn: Drawn) -> None:
         """Take the result of `draw(place)`."""
         if drawn.token == NO_TOKEN:
             raise LogitsError
-        if place >= self._prompt_tokens:
+        if place >= self.prompt_tokens:
             self._accept_sampled(place, drawn)
             return
         assert self._on_prompt_token
@@ -84,7 +98,7 @@ class Request:
 
     def finish(self, reason: FinishReason) -> None:
         text = "".join(token.text for token in self._tokens)
-        usage = Usage(self._prompt_tokens, len(self._tokens), self.sequence.cached_tokens or 0)
+        usage = Usage(self.prompt_tokens, len(self._tokens), self.sequence.cached_tokens or 0)
         with suppress(InvalidStateError):  # cancelled meanwhile
             self.future.set_result(Completion(text, self._tokens, reason, self._seed, usage))
 
@@ -92,22 +106,29 @@ class Request:
         with suppress(InvalidStateError):
             self.future.set_exception(error)
 
+    def close(self) -> None:
+        """Free the sampler now. An error's traceback may keep the request itself for longer."""
+        self._sampler = None
+
     def _accept_sampled(self, place: int, drawn: Drawn) -> None:
-        tokenizer = self._tokenizer
-        self.sequence.settle(place, drawn.token)
-        self.rules.accept(drawn.token)
-        at_end = drawn.token in tokenizer.end_tokens and not self._options.ignore_eos
+        options, tokenizer, sampler = self._options, self._tokenizer, self._sampler
+        assert sampler
+        self.sequence.settle(drawn.token)
+        sampler.accept(drawn.token)
+        at_end, complete = drawn.token in self.rules.endings, sampler.complete
         at_limit = place + 1 == self.sequence.limit
-        complete = self._grammar is not None and self._grammar.complete
-        silent = at_end or drawn.token in tokenizer.special_tokens
-        data = b"" if silent else tokenizer.token_bytes(drawn.token)
-        token = self._token(drawn, self._text.push(data, last=at_end or at_limit or complete))
+        data, hidden = tokenizer.token_bytes(drawn.token), ""
+        if at_end or (options.skip_special_tokens and drawn.token in tokenizer.special_tokens):
+            data, hidden = b"", tokenizer.piece(drawn.token)
+        may_stop = len(self._tokens) >= options.min_new_tokens
+        text = self._text.push(data, at_end or at_limit or complete, hidden, may_stop)
+        token = self._token(drawn, text)
         self._tokens.append(token)
         declined = self._on_token is not None and self._on_token(token) is False
         if self._text.stopped or declined:
             self.finish("stop")
         elif at_end:
-            self.finish("eos")
+            self.finish("eos" if drawn.token in self.rules.end_tokens else "stop")
         elif complete:
             self.finish("stop")
         elif at_limit:

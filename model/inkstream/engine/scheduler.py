@@ -1,23 +1,31 @@
 """Decides which tokens each step computes. It touches no tensor.
 
-Every decoding sequence advances in every step. Prompts share a budget of `chunk_tokens`, so a long
-one never stalls running streams. When pages run out, the newest sequence gives up its own and
-waits at the head of the queue; the oldest fits the pool alone, so there is always progress.
+The first `max_batch` sequences in the `Line` have seats, and may start. One that has started goes
+on even if it loses its seat. A step has a budget of cost, so that it stays short at any model size
+and context: decoding is served first, and prompts get the rest.
+
+When pages run out, whoever is last in the line gives up its own and waits. The first fits the pool
+alone, so there is always progress.
 """
 
-from collections import deque
+from bisect import insort
+from collections.abc import Hashable
 from itertools import count
 from operator import attrgetter
 from typing import NamedTuple
 
-from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, pages_for, pending_token
-from inkstream.engine.guessing import guess_next
-from inkstream.engine.pages import PagePool, chain_digest
+from inkstream.backends.interface import Capacity, Span, pending_token
+from inkstream.engine.line import Line, round_robin
+from inkstream.engine.pages import PagePool
+from inkstream.engine.paging import missing_pages, publish_prefix, share_prefix
 from inkstream.engine.sequence import Sequence
+
+PROMPTS_SHARE = 4
+"""However much there is to decode, prompts get one part in this many of a step."""
 
 
 class Target(NamedTuple):
-    """The logits of `row` are the distribution of `sequence.tokens[place]`."""
+    """The logits of `row` are the distribution of the sequence's token at `place`."""
 
     sequence: Sequence
     place: int
@@ -36,135 +44,191 @@ class Plan:
 class Scheduler:
     def __init__(self, pool: PagePool, capacity: Capacity, context: int) -> None:
         self.pool = pool
-        self.waiting: deque[Sequence] = deque()
-        self.running: list[Sequence] = []  # oldest first
+        self.waiting: set[Sequence] = set()
+        self.running: list[Sequence] = []  # in the order of the line
         self._capacity = capacity
         self._context = context
+        self._line = Line()
+        self._seats: dict[Sequence, int] = {}
+        self._line_changed = False
         self._turns = count()
+        self._prefilled_at: dict[Hashable, int] = {}  # by client, on the same counter
+        self._oldest_is_due = False
 
     def add(self, sequence: Sequence) -> None:
         sequence.restart(self._context)
         sequence.turn = next(self._turns)
-        self.waiting.append(sequence)
+        self._line.join(sequence)
+        self._line_changed = True
+        if self.running and self._line.call_size(sequence) == 1:
+            share_prefix(self.pool, sequence)  # to learn how short its prompt really is
+            sequence.expected_hit = sequence.computed
+            self._release(sequence)
+        self.waiting.add(sequence)
 
     def remove(self, sequence: Sequence) -> None:
         """Drop a sequence wherever it is, and free its pages."""
-        if sequence in self.running:
+        if served := bool(sequence.pages):
             self.running.remove(sequence)
             self._release(sequence)
         elif sequence in self.waiting:
             self.waiting.remove(sequence)
+        else:
+            return
+        self._line.leave(sequence, served)
+        self._seats.pop(sequence, None)
+        self._line_changed = True
+
+    @property
+    def has_slack(self) -> bool:
+        """Whether the next step only decodes, and each of its sequences could take a new page."""
+        if self.waiting or self.pool.available < len(self.running):
+            return False
+        return not any(sequence.prefilling for sequence in self.running)
 
     def schedule(self) -> Plan:
         """Plan a step and count it as done: a sampled token joins its sequence as pending."""
+        self._assign_seats()
         self._make_room()
+        prompts = [sequence for sequence in self._seats if sequence in self.waiting]
+        decoding: list[Sequence] = []
+        for sequence in self.running:
+            (prompts if sequence.prefilling else decoding).append(sequence)
+
+        spans, budget = self._capacity.max_batch, self._capacity.cost.budget
+        if len(prompts) == 1 and not decoding:
+            budget *= 2  # nobody else is kept waiting
+        kept_spans = min(len(prompts), -(-spans // PROMPTS_SHARE))
+        kept_budget = budget // PROMPTS_SHARE if prompts else 0
+        costs = self._choose_decoders(decoding, spans - kept_spans, budget - kept_budget)
+
         plan = Plan()
-        prefilling = [sequence for sequence in self.running if sequence.remaining > 1]
-        spare = 0 if prefilling or self.waiting else self._capacity.cheap_rows - len(self.running)
-        for sequence in [sequence for sequence in self.running if sequence.remaining == 1]:
-            guesses = self._guess(sequence, -(-spare // len(self.running))) if spare > 0 else []
-            spare -= len(guesses)
-            self._advance(sequence, 1, plan, guesses)
-
-        budget = self._capacity.chunk_tokens
-        prefilling.sort(key=attrgetter("turn"), reverse=True)
-        while budget and (chosen := self._next_to_prefill(prefilling)):
-            length = min(budget, chosen.remaining)
-            self._advance(chosen, length, plan, guesses=[])
-            budget -= length
-
+        if prompts:  # first, since starting one may preempt a decoding sequence
+            rows = self._capacity.max_rows - sum(1 + len(sequence.drafts) for sequence in costs)
+            budget = max(kept_budget, budget - sum(costs.values()))
+            self._prefill(self._in_turn(prompts), spans - len(costs), rows, budget, plan)
+        for sequence in costs:
+            if sequence.pages:
+                self._advance(sequence, sequence.length - sequence.computed, plan)
         for sequence in [sequence for sequence in self.running if sequence.finished]:
             self.remove(sequence)
         return plan
 
-    def _next_to_prefill(self, prefilling: list[Sequence]) -> Sequence | None:
-        """Take turns, or a sequence that recomputes its window for every token would hog them."""
-        if self.waiting and (not prefilling or self.waiting[0].turn < prefilling[-1].turn):
-            has_seat = len(self.running) < self._capacity.max_batch
-            if has_seat and self._admit(self.waiting[0]):
-                self.running.append(self.waiting.popleft())
-                return self.running[-1]
-        return prefilling.pop() if prefilling else None
+    def _assign_seats(self) -> None:
+        if self._line_changed:
+            front = self._line.front(self._capacity.max_batch)
+            self._seats = {sequence: rank for rank, sequence in enumerate(front)}
+            self.running.sort(key=self._rank)
+            self._line_changed = False
+
+    def _rank(self, sequence: Sequence) -> int:
+        return self._seats.get(sequence, self._capacity.max_batch)
 
     def _make_room(self) -> None:
-        """Give each running sequence the pages that its window needs, oldest first."""
+        """Give each running sequence the pages that its window needs, in the order of the line."""
         for sequence in self.running:  # preemption shortens the list from its end
-            while self._missing_pages(sequence) > 0:
+            while sequence.pages and missing_pages(sequence) > 0:
                 if self.pool.available:
                     sequence.pages.append(self.pool.allocate())
-                    continue
-                newest = self.running.pop()
-                self._release(newest)
-                self.waiting.appendleft(newest)
-                if newest is sequence:
-                    return
+                else:
+                    self._preempt(self.running[-1])
 
-    def _admit(self, sequence: Sequence) -> bool:
-        """Give a waiting sequence pages for its whole window, if the pool has them."""
-        self._share_prefix(sequence)
-        missing = self._missing_pages(sequence)
+    def _choose_decoders(
+        self, decoding: list[Sequence], spans: int, budget: int
+    ) -> dict[Sequence, int]:
+        """The sequences that decode in this step, with their costs.
+
+        If not all can, half are from the front of the line, and half have waited longest.
+        """
+        of_span = self._capacity.cost.of_span
+        costs = {
+            each: of_span(each.position, rows := 1 + len(each.drafts), rows) for each in decoding
+        }
+        if len(costs) <= spans and sum(costs.values()) <= budget:
+            return costs
+        chosen: dict[Sequence, int] = {}
+        longest_waiting = sorted(decoding, key=attrgetter("turn"))
+        for sequence in dict.fromkeys(round_robin([decoding, longest_waiting])):
+            budget -= costs[sequence]
+            if len(chosen) == spans or (budget < 0 and len(chosen) > 1):
+                break
+            chosen[sequence] = costs[sequence]
+        return chosen
+
+    def _in_turn(self, prompts: list[Sequence]) -> list[Sequence]:
+        """The smallest request goes first, but the oldest is never passed over twice running."""
+
+        def size(sequence: Sequence) -> tuple[int, int]:
+            remaining = sequence.length - max(sequence.computed, sequence.expected_hit)
+            return remaining * self._line.call_size(sequence), sequence.turn
+
+        def age(sequence: Sequence) -> tuple[int, int]:
+            return self._prefilled_at.get(sequence.client, -1), sequence.turn
+
+        prompts.sort(key=age if self._oldest_is_due else size)
+        self._oldest_is_due = prompts[0] is not min(prompts, key=age)
+        if not self._oldest_is_due:
+            self._prefilled_at[prompts[0].client] = next(self._turns)
+        return prompts
+
+    def _prefill(
+        self, prompts: list[Sequence], spans: int, rows: int, budget: int, plan: Plan
+    ) -> None:
+        cost, rows = self._capacity.cost, min(rows, self._capacity.chunk_tokens)
+        planned: set[Sequence] = set()
+        admitting = True
+        for sequence in prompts:
+            if len(planned) == spans or plan.rows == rows or (planned and budget < cost.row):
+                return
+            if sequence.pages:
+                share_prefix(self.pool, sequence)  # another may have got further with it
+            elif not (admitting := admitting and self._admit(sequence, planned)):
+                continue
+            position, scored = sequence.position, sequence.target < sequence.length
+            affordable = max(1, cost.rows_within(budget, position, scored))
+            length = min(affordable, rows - plan.rows, sequence.length - sequence.computed)
+            budget -= cost.of_span(position, length, length if scored else 1)
+            planned.add(sequence)
+            self._advance(sequence, length, plan)
+
+    def _admit(self, sequence: Sequence, planned: set[Sequence]) -> bool:
+        """Give a waiting sequence pages for its whole window, from those behind it if need be."""
+        share_prefix(self.pool, sequence)
+        missing, rank = missing_pages(sequence), self._rank(sequence)
         if missing > self.pool.available:
-            self._release(sequence)
-            return False
+            behind = [each for each in self.running if self._rank(each) > rank]
+            behind = [each for each in behind if each not in planned]
+            if missing > self.pool.available + self.pool.freed_by(each.pages for each in behind):
+                self._release(sequence)
+                return False
+            while missing > self.pool.available:
+                self._preempt(behind.pop())
         if sequence.cached_tokens is None:
-            sequence.cached_tokens = sequence.computed - sequence.window_start
+            sequence.cached_tokens = sequence.position
+        sequence.expected_hit = 0
         sequence.pages += [self.pool.allocate() for _ in range(missing)]
+        self.waiting.remove(sequence)
+        insort(self.running, sequence, key=self._rank)
         return True
 
-    def _guess(self, sequence: Sequence, most: int) -> list[int]:
-        """So few that it can neither end nor slide among them, and needs no other's pages."""
-        known = len(sequence.tokens)
-        room = (len(sequence.pages) + self.pool.available) * PAGE_SIZE
-        # One more token is drawn after the guesses, and even that must not be the last.
-        end = min(known + most, room, sequence.limit - 2, self._context - 1)
-        if not sequence.guessable or sequence.target < known or end <= known:
-            return []
-        guesses = guess_next(sequence.tokens, sequence.hints, end - known)
-        while len(sequence.pages) * PAGE_SIZE < known + len(guesses):
-            sequence.pages.append(self.pool.allocate())
-        return guesses
-
-    def _advance(self, sequence: Sequence, length: int, plan: Plan, guesses: list[int]) -> None:
-        start = sequence.computed
-        self._publish_prefix(sequence, start + length)
-        sequence.tokens += guesses
-        stop = start + length + len(guesses)
-        position = start - sequence.window_start
-        plan.spans.append(Span(sequence.tokens[start:stop], position, sequence.pages))
+    def _advance(self, sequence: Sequence, length: int, plan: Plan) -> None:
+        start, stop = sequence.computed, sequence.computed + length
+        publish_prefix(self.pool, sequence, stop)
+        plan.spans.append(Span(sequence.inputs(stop), sequence.position, sequence.pages))
         while sequence.target <= stop and not sequence.finished:
             row = plan.rows + sequence.target - 1 - start
             plan.targets.append(Target(sequence, sequence.target, row))
             sequence.target += 1
-        plan.rows += stop - start
+        plan.rows += length
         sequence.computed = stop
-        if sequence.target > len(sequence.tokens):
-            sequence.append(pending_token(len(plan.targets) - 1), self._context)
+        if sequence.target > sequence.length:
+            sequence.expect(pending_token(len(plan.targets) - 1), self._context)
             sequence.turn = next(self._turns)
 
-    def _share_prefix(self, sequence: Sequence) -> None:
-        # The token before the first target is always computed, since its logits are needed.
-        while digest := self._next_digest(sequence, sequence.target - 1):
-            if (page := self.pool.share(digest)) is None:
-                return
-            sequence.pages.append(page)
-            sequence.digests.append(digest)
-            sequence.computed += PAGE_SIZE
-
-    def _publish_prefix(self, sequence: Sequence, stop: int) -> None:
-        while digest := self._next_digest(sequence, stop):
-            self.pool.publish(sequence.pages[len(sequence.digests)], digest)
-            sequence.digests.append(digest)
-
-    def _next_digest(self, sequence: Sequence, within: int) -> bytes | None:
-        """The digest of the first page without one, if it is known and ends by token `within`."""
-        stop = (len(sequence.digests) + 1) * PAGE_SIZE
-        if sequence.cache_scope is None or stop > within or sequence.tokens[stop - 1] < 0:
-            return None
-        previous = sequence.digests[-1] if sequence.digests else sequence.cache_scope
-        return chain_digest(previous, sequence.tokens[stop - PAGE_SIZE : stop])
-
-    def _missing_pages(self, sequence: Sequence) -> int:
-        return pages_for(len(sequence.tokens) - sequence.window_start) - len(sequence.pages)
+    def _preempt(self, sequence: Sequence) -> None:
+        self.running.remove(sequence)
+        self._release(sequence)
+        self.waiting.add(sequence)
 
     def _release(self, sequence: Sequence) -> None:
         self.pool.release(sequence.pages)

@@ -1,15 +1,17 @@
 """A sequence as the scheduler sees it: tokens, and how far the work on them has come.
 
-The pages hold the keys and values of `tokens[window_start:computed]`. Prefill, decoding, prefix
+The pages hold the keys and values of places `window_start` to `computed`. Prefill, decoding, prefix
 hits, preemption, `use_cache=False` and the sliding window all just move those two numbers.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 
 @dataclass(eq=False)
 class Sequence:
     tokens: list[int]
+    """The prompt and the tokens drawn since. Only `settle` adds to it, and nothing is taken."""
     limit: int
     """The number of tokens at which it ends."""
     target: int
@@ -17,9 +19,16 @@ class Sequence:
     use_cache: bool = True
     cache_scope: bytes | None = None
     """Sequences of one scope share equal prefixes. None shares nothing."""
-    guessable: bool = False
+    draftable: bool = False
     """Whether a draw can be made before the token ahead of it is known."""
+    client: Hashable = None
+    call: Hashable = field(default_factory=object)
+    """The machine is shared fairly between clients, and between the calls of each."""
 
+    drafts: list[int] = field(default_factory=list)
+    """Unverified tokens for the places after `tokens`."""
+    pending: list[int] = field(default_factory=list)
+    """For the places after those, the `pending_token` of each draw that is under way."""
     window_start: int = 0
     computed: int = 0
     pages: list[int] = field(default_factory=list)
@@ -27,33 +36,53 @@ class Sequence:
     """Of the leading pages that have been shared or published."""
     cached_tokens: int | None = None
     """How much of the prompt was found in the prefix cache, once the sequence has started."""
-    hints: dict[int, int] = field(default_factory=dict)
-    """By place, the tokens that were drawn after wrong guesses."""
+    expected_hit: int = 0
+    """Until then, how much of it the cache had on its arrival."""
     turn: int = 0
-    """Among sequences with many tokens to compute, the lowest turn goes first."""
+    """When it arrived or last drew a token, on the scheduler's counter."""
 
     @property
-    def remaining(self) -> int:
-        return len(self.tokens) - self.computed
+    def length(self) -> int:
+        return len(self.tokens) + len(self.drafts) + len(self.pending)
+
+    @property
+    def position(self) -> int:
+        """Of the next token to compute, within the window."""
+        return self.computed - self.window_start
+
+    @property
+    def prefilling(self) -> bool:
+        """Whether more is left to compute than the newest token and its drafts."""
+        return self.computed + 1 < len(self.tokens) + len(self.pending)
 
     @property
     def finished(self) -> bool:
         return self.target >= self.limit
 
+    def inputs(self, stop: int) -> list[int]:
+        """What a step is given for the places from `computed` to `stop`."""
+        start, known = self.computed, len(self.tokens)
+        if stop <= known:
+            return self.tokens[start:stop]
+        return self.tokens[start:] + (self.drafts + self.pending)[max(0, start - known) :]
+
     def restart(self, context: int) -> None:
         """Forget what was computed, and keep the newest tokens that fit the context."""
-        self.window_start = self.computed = max(0, len(self.tokens) - context)
+        self.drafts.clear()
+        self.window_start = self.computed = max(0, self.length - context)
         self.digests.clear()
 
-    def append(self, token: int, context: int) -> None:
-        self.tokens.append(token)
-        if not self.use_cache or len(self.tokens) > context:
+    def expect(self, pending_token: int, context: int) -> None:
+        """Hold the next place for a draw that has been planned."""
+        self.pending.append(pending_token)
+        if not self.use_cache or self.length > context:
             self.restart(context)
 
-    def settle(self, place: int, token: int) -> None:
-        """Put a drawn token in its place. If a guess there was wrong, all after it goes."""
-        if self.tokens[place] >= 0 and self.tokens[place] != token:
-            del self.tokens[place + 1 :]
-            self.computed, self.target = place, place + 1
-        self.tokens[place] = token
-        self.hints.pop(place, None)
+    def settle(self, token: int) -> None:
+        """Add a drawn token. If the draft for its place was wrong, all work after it is void."""
+        if not self.drafts:
+            del self.pending[0]
+        elif self.drafts.pop(0) != token:
+            self.drafts, self.pending = [], []
+            self.computed, self.target = len(self.tokens), len(self.tokens) + 1
+        self.tokens.append(token)

@@ -15,24 +15,44 @@ class TextStream:
         self._stops = sorted(stops)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._held = ""
+        # The end of the text with its hidden tokens left in, and for each character of that, how
+        # many shown ones came before it. It is empty unless a hidden token is near.
+        self._marked = ""
+        self._places: list[int] = []
 
-    def push(self, data: bytes, last: bool = False) -> str:
-        """The text that `data` releases. The `last` push releases all that is held."""
-        text = self._held + self._decoder.decode(data, last)
+    def push(self, data: bytes, last: bool = False, hidden: str = "", may_stop: bool = True) -> str:
+        """The text that `data` releases. The `last` push releases all that is held.
+
+        `hidden` is the text of a token that is not shown. A stop string matches with or without it.
+        """
+        new = self._decoder.decode(data, last)
         if not self._stops:
-            return text
-        if starts := [start for stop in self._stops if (start := text.find(stop)) >= 0]:
+            return new
+        held, text = len(self._held), self._held + new
+        found, safe = self._scan(text, held, may_stop)
+        if hidden or self._marked:
+            old = self._marked or self._held
+            places = [*(self._places or range(held)), *range(held, len(text))]
+            places += [len(text)] * (len(hidden) + 1)
+            marked = old + new + hidden
+            marked_found, kept = self._scan(marked, len(old), may_stop)
+            found += [places[start] for start in marked_found]
+            safe = min(safe, places[kept])
+            self._marked, self._places = marked[kept:], [each - safe for each in places[kept:-1]]
+        if found:
             self.stopped = True
-            return text[: min(starts)]
-        safe = len(text) if last else self._safe_length(text)
+            return text[: min(found)]
         self._held = text[safe:]
-        return text[:safe]
+        return text if last else text[:safe]
 
-    def _safe_length(self, text: str) -> int:
-        """Where the longest ending of `text` that could begin a stop string starts."""
+    def _scan(self, text: str, old: int, may_stop: bool) -> tuple[list[int], int]:
+        """Where stop strings that end past `old` start, and where one could still be starting."""
+        stops = self._stops
+        starts = (text.find(stop, max(0, old + 1 - len(stop))) for stop in stops if may_stop)
+        found = [start for start in starts if start >= 0]
         for start in range(len(text)):
             ending = text[start:]
-            nearest = bisect_left(self._stops, ending)
-            if nearest < len(self._stops) and self._stops[nearest].startswith(ending):
-                return start
-        return len(text)
+            nearest = bisect_left(stops, ending)
+            if nearest < len(stops) and stops[nearest].startswith(ending):
+                return found, start
+        return found, len(text)

@@ -89,15 +89,6 @@ class Tokenizer:
         """No token covers more characters than this."""
         return max(map(len, self.raw.get_vocab()))
 
-    def check_length(self, characters: int, context: int) -> None:
-        """Refuse a text that could never fit the context, without the work of encoding it."""
-        if characters > context and characters > context * self.longest_token:
-            raise RequestError(
-                f"prompt is too long: {characters} characters cannot fit the context of "
-                f'{context} tokens. Shorten it, or set overflow to "slide"',
-                "prompt",
-            )
-
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         try:
             text.encode()

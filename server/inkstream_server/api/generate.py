@@ -20,7 +20,7 @@ class GenerateBody(Body, GenerateOptions, frozen=True):
     """Text, or a list of token ids. An empty one starts from the beginning-of-text token."""
     stream: bool | None = None
     """Answer with server-sent events. Left out, `Accept: text/event-stream` asks for them."""
-    overflow: Literal["error", "slide"] = "error"
+    overflow: Literal["error", "slide", "stop"] = "error"
     """When prompt and output exceed the context: refuse, or keep the newest tokens that fit."""
 
 

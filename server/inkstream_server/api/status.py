@@ -8,9 +8,10 @@ from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
 from inkstream.backends.interface import PAGE_SIZE
+from inkstream.lengths import MAX_RECOMPUTED_TOKENS
 from inkstream_server.http.errors import HttpError
 from inkstream_server.serving.service import CurrentService
-from inkstream_server.settings import MAX_BODY_BYTES, MAX_RECOMPUTED_TOKENS
+from inkstream_server.settings import MAX_BODY_BYTES
 
 router = APIRouter()
 

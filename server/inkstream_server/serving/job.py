@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
 from contextlib import aclosing
+from functools import partial
 from typing import NamedTuple
 
 from starlette.requests import ClientDisconnect
@@ -42,15 +43,14 @@ class Job:
         self._cause: Exception | None = None  # of the cancellation
         self._watcher = asyncio.create_task(self._cancel_on_disconnect(receive))
 
-    def add(self, future: Future[Completion], prompt: EncodedPrompt) -> None:
-        """Take charge of the next sequence. Safe from any thread."""
-        number = len(self._futures)
-        self.prompts.append(prompt)
-        self._futures.append(future)
-        if self._cause:
-            future.cancel()
-            raise self._cause
-        future.add_done_callback(lambda _: self.post(number, future))
+    def add(self, futures: list[Future[Completion]], prompts: list[EncodedPrompt]) -> None:
+        """Take charge of the request's sequences. Safe from any thread."""
+        self._futures, self.prompts = futures, prompts
+        for number, future in enumerate(futures):
+            future.add_done_callback(partial(self.post, number))
+            if self._cause:
+                future.cancel()
+        self.raise_if_cancelled()
 
     def post(self, number: int, news: Token | Future[Completion]) -> None:
         """Safe from any thread. News that piles up is read in one go."""

@@ -11,18 +11,16 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Request
 
 from inkstream.chat.template import ChatTemplate
+from inkstream.engine.request import Submission
 from inkstream.errors import RequestError
 from inkstream.language_model import LanguageModel, Prompt
 from inkstream.options import GenerateOptions
-from inkstream.results import Token
 from inkstream_server.http.errors import HttpError
 from inkstream_server.serving.job import EncodedPrompt, Job
 from inkstream_server.serving.metrics import Metrics
 from inkstream_server.serving.waker import Waker
 from inkstream_server.settings import (
-    MAX_RECOMPUTED_TOKENS,
     MAX_SEQUENCES,
-    MAX_SLIDING_PROMPT_TOKENS,
     Settings,
 )
 
@@ -81,29 +79,29 @@ class Service:
         model, count = self.model, len(prompts) * choices
         self._check_count(count, "n" if choices > 1 else "prompt")
         self.check_open()
-        model.engine.check_room(count)  # before any work is spent on tokenizing or grammars
+        model.engine.check_room(count, request.user)  # before any work is spent on it
         scope = request.user if self.settings.shares_prefixes else None
         job = request.state.job = Job(request.receive, self._waker, self._forget)
         self._jobs.add(job)
 
         def encode() -> list[list[int]]:
             encoded = [model.encode(prompt, options) for prompt in prompts]
-            _check_work([len(ids) for ids in encoded] * choices, options, model.context)
+            model.engine.lengths.check_work([len(ids) for ids in encoded] * choices, options)
             return encoded
 
         def submit() -> None:
+            submissions, started = [], []
             for number, (ids, choice) in enumerate(product(encoded, range(choices))):
-                scores: list[Token] = []
-                future = model.engine.submit(
-                    ids,
-                    options,
-                    partial(job.post, number) if stream else None,
-                    on_prompt_token=scores.append if score_prompts else None,
-                    # Without a seed each choice draws its own, which then replays it alone.
-                    choice=0 if options.seed is None else choice,
-                    cache_scope=scope,
-                )
-                job.add(future, EncodedPrompt(ids, scores))
+                started.append(EncodedPrompt(ids, []))
+                on_token = partial(job.post, number) if stream else None
+                on_prompt_token = started[-1].scores.append if score_prompts else None
+                # Without a seed each choice draws its own, which then replays it alone.
+                choice = 0 if options.seed is None else choice
+                submissions.append(Submission(ids, on_token, on_prompt_token, choice))
+            futures = model.engine.submit_all(
+                submissions, options, client=request.user, cache_scope=scope
+            )
+            job.add(futures, started)
 
         try:
             overhead = count * ITEM_SIZE
@@ -181,29 +179,6 @@ class Service:
                 "Split the request",
                 param,
             )
-
-
-def _check_work(prompt_lengths: list[int], options: GenerateOptions, context: int) -> None:
-    options.check_fit(max(prompt_lengths), context)
-    if max(prompt_lengths) > (limit := max(context, MAX_SLIDING_PROMPT_TOKENS)):
-        raise RequestError(
-            f"prompt is too long: {max(prompt_lengths)} tokens, and the limit with a sliding "
-            f"window is {limit}. Send only its end",
-            "prompt",
-        )
-    recomputed = 0
-    for length in prompt_lengths:
-        growing = range(length, min(context + 1, length + options.max_new_tokens))
-        recomputed += (options.max_new_tokens - len(growing)) * context
-        if not options.use_cache:
-            recomputed += len(growing) * (growing.start + growing.stop - 1) // 2
-    if recomputed > MAX_RECOMPUTED_TOKENS:
-        cause = "sliding the window" if options.use_cache else "use_cache=false"
-        raise RequestError(
-            f"{cause} would recompute {recomputed} tokens, and the limit is "
-            f"{MAX_RECOMPUTED_TOKENS}. Lower max_new_tokens",
-            "max_new_tokens",
-        )
 
 
 async def _service(request: Request) -> Service:

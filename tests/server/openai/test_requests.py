@@ -47,9 +47,9 @@ def test_nulls_and_harmless_fields_change_nothing(client, route):
     ("route", "fields", "param", "words"),
     [
         (TEXT, {"max_tokens": -1}, "max_tokens", "max_tokens: Input should be greater"),
-        (TEXT, {"max_new_tokens": 600}, "max_new_tokens", "plus max_new_tokens 600"),
-        (TEXT, {"max_tokens": 600}, "max_tokens", "plus max_tokens 600"),
-        (CHAT, {"max_completion_tokens": 600}, "max_completion_tokens", "Lower max_completion_"),
+        (TEXT, {"max_new_tokens": 600}, "max_new_tokens", "600 new ones"),
+        (TEXT, {"max_tokens": 600}, "max_tokens", "600 new ones"),
+        (CHAT, {"max_completion_tokens": 600}, "max_completion_tokens", "600 new ones"),
         (TEXT, {"max_tokens": 1, "max_new_tokens": 2}, "max_tokens", "disagree"),
         (TEXT, {"temperature": float("nan")}, "temperature", "finite"),
         (TEXT, {"temprature": 1}, "temprature", "did you mean 'temperature'"),

@@ -92,7 +92,9 @@ async def chat(body: ChatBody, request: Request, service: CurrentService) -> Res
         options = body.options(logprobs=body.top_logprobs if body.logprobs else None)
         ids = await _encode(body, request, service)
         if not body.limits:
-            end = min(service.model.engine.context, service.model.engine.longest_sequence)
+            end = min(
+                service.model.engine.lengths.context, service.model.engine.lengths.kv_tokens + 1
+            )
             options = options.model_copy(update={"max_new_tokens": max(1, end - len(ids))})
         # Under a regex, a leading space is one that the client asked for.
         trim = service.chat_template.adds_space and body.regex is None
@@ -112,8 +114,7 @@ async def _encode(body: ChatBody, request: Request, service: Service) -> list[in
             raise RequestError(
                 f"the model's chat template has no switch {min(unknown)!r}", "chat_template_kwargs"
             )
-        if body.overflow == "error":
-            model.tokenizer.check_length(characters, model.context)
+        model.engine.lengths.check_text(characters, model.tokenizer, body)
         return template.encode(messages, switches)
 
     return await service.prepare(request, characters + len(messages) * ITEM_SIZE, encode)

@@ -112,7 +112,7 @@ class GenerationBody(OpenAiObject, GenerateOptions, frozen=True):
     """Generate any JSON object, or JSON that is valid under a schema."""
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    overflow: Literal["error", "slide"] = "error"
+    overflow: Literal["error", "slide", "stop"] = "error"
     """When prompt and output exceed the context: refuse, or keep the newest tokens that fit."""
 
     @model_validator(mode="after")

@@ -1,11 +1,11 @@
-"""Guessing ahead saves steps, and changes nothing else."""
+"""Speculative decoding saves steps, and changes nothing else."""
 
 from dataclasses import replace
 
 import pytest
 
 from inkstream import GenerateOptions
-from inkstream.engine.guessing import guess_next
+from inkstream.engine.speculation import lookup
 from tests.support.backends import Watched, model_on, random_ids, scripted_backend
 from tests.support.models import TINY, tiny_model
 
@@ -13,7 +13,7 @@ FEW_TOKENS = {"logit_bias": {1: 21, 2: 20, 3: 18}, "logprobs": 2, "max_new_token
 
 
 @pytest.mark.parametrize(
-    ("tokens", "hints", "guesses"),
+    ("tokens", "hints", "drafts"),
     [
         ([1], {}, []),
         ([1, 2, 3, 1], {}, [2, 3, 1]),
@@ -26,8 +26,8 @@ FEW_TOKENS = {"logit_bias": {1: 21, 2: 20, 3: 18}, "logprobs": 2, "max_new_token
         ([1, 2, 3], {3: 1, 4: 9}, [1, 2, 3]),
     ],
 )
-def test_guesses_follow_the_latest_and_longest_match_or_else_a_hint(tokens, hints, guesses):
-    assert guess_next(tokens, hints, 3) == guesses
+def test_drafts_follow_the_latest_and_longest_match_or_else_a_hint(tokens, hints, drafts):
+    assert lookup(tokens, hints, 3) == drafts
 
 
 def run(cheap_rows, precision, requests):
@@ -58,20 +58,20 @@ def test_answers_are_the_same_in_fewer_steps(precision):
         )
     ]
     plain, plain_steps = run(0, precision, requests)
-    guessed, guessed_steps = run(4, precision, requests)
-    assert guessed == plain
-    assert guessed_steps < 0.8 * plain_steps
+    drafted, drafted_steps = run(4, precision, requests)
+    assert drafted == plain
+    assert drafted_steps < 0.8 * plain_steps
 
 
-@pytest.mark.parametrize(("vocabulary", "guesses"), [(1_000, False), (600_000, True)])
-def test_only_a_model_too_large_for_the_caches_guesses(vocabulary, guesses):
+@pytest.mark.parametrize(("vocabulary", "drafts"), [(1_000, False), (600_000, True)])
+def test_only_a_model_too_large_for_the_caches_drafts(vocabulary, drafts):
     config = replace(TINY, vocab_size=vocabulary)
     with tiny_model(config, device="cpu", wrap=Watched) as model:
         model.generate([1, 2, 3], **FEW_TOKENS)
-        assert ([4] in model.engine.backend.steps) == guesses
+        assert ([4] in model.engine.backend.steps) == drafts
 
 
-def test_a_draw_after_a_wrong_guess_is_the_next_guess_for_its_place():
+def test_a_draw_after_a_wrong_draft_is_the_next_draft_for_its_place():
     backend, spans = scripted_backend([5, 6, 7, 8, 9, 7, *range(20, 40)]), []
     backend.capacity, launch = replace(backend.capacity, cheap_rows=4), backend.launch
     backend.launch = lambda step: spans.append(step.spans[0].tokens) or launch(step)
