@@ -19,7 +19,9 @@ UNCLAIMED, DONE, SLEEPERS, DISMISSED, READ_END, WRITE_END, BOARD_SIZE = (
     index * CACHE_LINE // 8 for index in range(7)
 )
 
-SPINS_BEFORE_YIELDING = 2000
+SPINS_BEFORE_YIELDING = 100_000
+"""Longer than most tasks: on a shared core, a yield gives away a time slice with a task in hand."""
+
 YIELDS_BEFORE_SLEEPING = 1000
 
 _yield_core = types.ExternalFunction("sched_yield", types.int32())
