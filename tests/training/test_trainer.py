@@ -75,7 +75,7 @@ def test_the_seed_decides_the_run():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"steps": 200}, "--steps 200 must exceed the 200 warm-up steps"),
+        ({"steps": 200, "warmup_steps": 200}, "`steps` 200 must exceed the 200 warm-up steps"),
         ({"heads": 3}, "dimension 128 must divide by heads 3"),
         ({"variant": "sinusoidal", "head_dimension": 8}, "must equal dimension 128"),
     ],
@@ -83,3 +83,10 @@ def test_the_seed_decides_the_run():
 def test_settings_that_disagree_are_refused(fields, message):
     with pytest.raises(ValidationError, match=message):
         TrainingSettings(**fields)
+
+
+@pytest.mark.parametrize(
+    ("steps", "warmup"), [(1, 0), (150, 15), (200, 20), (201, 200), (5000, 200)]
+)
+def test_the_default_warmup_fits_a_short_run(steps, warmup):
+    assert TrainingSettings(steps=steps).warmup_steps == warmup

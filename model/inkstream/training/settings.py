@@ -1,7 +1,7 @@
 """`TrainingSettings`: everything but the text that decides what a run learns."""
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -10,6 +10,7 @@ from inkstream.errors import RequestError
 from inkstream.options import GenerateOptions
 
 Variant = Literal["gpt2", "sinusoidal"]
+WARMUP_STEPS = 200
 
 
 class TrainingSettings(BaseModel):
@@ -40,8 +41,8 @@ class TrainingSettings(BaseModel):
     """Windows of text in each step."""
     learning_rate: float = Field(default=1e-3, gt=0)
     """The peak, which is reached at the end of the warm-up."""
-    warmup_steps: int = Field(default=200, ge=0)
-    """Steps over which the learning rate rises."""
+    warmup_steps: int = Field(default=WARMUP_STEPS, ge=0)
+    """Steps over which the learning rate rises. A run too short for the default takes a tenth."""
     weight_decay: float = Field(default=0.01, ge=0)
     """AdamW's pull of every parameter towards zero."""
     max_gradient_norm: float = Field(default=1.0, gt=0)
@@ -53,12 +54,20 @@ class TrainingSettings(BaseModel):
     seed: int = Field(default=1337, ge=0, lt=2**64)
     """Fixes the first weights, the batches, the dropout and the sample."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _shorten_default_warmup(cls, fields: Any) -> Any:
+        steps = fields.get("steps") if isinstance(fields, dict) else None
+        if type(steps) is int and 0 < steps <= WARMUP_STEPS:
+            return {"warmup_steps": steps // 10} | fields
+        return fields
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if self.steps <= self.warmup_steps:
             raise RequestError(
-                f"--steps {self.steps} must exceed the {self.warmup_steps} warm-up steps. "
-                "Raise it, or lower --warmup-steps",
+                f"`steps` {self.steps} must exceed the {self.warmup_steps} warm-up steps. "
+                "Raise it, or lower `warmup_steps`",
                 "steps",
             )
         try:
