@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from inkstream import GPT, GptConfig
-from inkstream.checkpoints.weights import parameter_shapes
+from inkstream.checkpoints.shapes import parameter_shapes
+from inkstream.spec import spec_of
 from tests.support.backends import TOLERANCES
 from tests.support.models import VOCABULARY, random_gpt, tiny_model
 
@@ -57,7 +58,7 @@ def head_by_head(model, ids):
 
 @pytest.mark.parametrize(("config", "count"), [(EXAMPLE, 220_776), (GptConfig(), 124_439_808)])
 def test_parameter_count(config, count):
-    assert sum(shape.numel() for shape in parameter_shapes(config).values()) == count
+    assert sum(shape.numel() for shape in parameter_shapes(spec_of(config)).values()) == count
 
 
 @pytest.mark.parametrize("config", [EXAMPLE, ODD_WIDTHS], ids=["example", "odd-widths"])

@@ -25,7 +25,8 @@ LOOSER_KL = {(SMOLLM2, 8): 3e-3}
 
 
 def oracle(name):
-    folder = locate(name, vet=lambda _: None)
+    read_checkpoint(name)  # downloads the weights
+    folder = locate(name).folder
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)
 
 

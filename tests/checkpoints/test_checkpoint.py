@@ -114,6 +114,7 @@ def test_end_tokens(tmp_path, in_config, in_generation_config, end_tokens):
     save_random(tmp_path)
     edit_json(tmp_path / "config.json", eos_token_id=in_config)
     edit_json(tmp_path / "generation_config.json", eos_token_id=in_generation_config)
+    (tmp_path / "tokenizer_config.json").write_text('{"eos_token": null}')
     assert set(read_checkpoint(tmp_path).tokenizer.end_tokens) == end_tokens
 
 
@@ -204,3 +205,27 @@ def test_a_sampling_default_out_of_range_is_named(tmp_path):
     save_random(tmp_path)
     edit_json(tmp_path / "generation_config.json", top_p=7)
     assert "generation_config.json has top_p 7" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("files", "advice"),
+    [
+        (["model-Q4_K_M.gguf"], "GGUF is not read"),
+        (["checkpoint-500/config.json", "checkpoint-1000/config.json"], "FOLDER/checkpoint-1000"),
+        (["checkpoint-9/adapter_config.json"], "such as FOLDER/checkpoint-9"),
+        ([], "has no config.json"),
+    ],
+)
+def test_a_folder_that_is_no_model_is_told_what_it_is(tmp_path, files, advice):
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    assert advice in refusal(tmp_path)
+
+
+def test_a_gguf_file_and_an_lfs_pointer_are_told_what_they_are(tmp_path):
+    save_random(tmp_path)
+    (tmp_path / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "git lfs pull" in refusal(tmp_path)
+    (tmp_path / "model.gguf").touch()
+    assert "GGUF is not read" in refusal(tmp_path / "model.gguf")

@@ -1,13 +1,15 @@
 """Tiny random checkpoints of each family give transformers' logits, however they are stored."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import torch
 
 from inkstream import GPT
 from inkstream.backends.choice import create_backend
-from inkstream.checkpoints.checkpoint import read_checkpoint
+from inkstream.checkpoints.checkpoint import FAMILIES, read_checkpoint
+from inkstream.errors import CheckpointError
 from inkstream.spec import spec_of
 from tests.support.backends import assert_close, logits_of, random_ids
 from tests.support.checkpoints import REMOVED, edit_json, edit_weights, save_random
@@ -51,9 +53,7 @@ def assert_same_logits(folder, oracle, **settings):
     module.load_state_dict(checkpoint.weights)
     assert_close(module(torch.tensor([IDS]))[0], expected, 32)
     settings = settings or {"device": "cpu", "precision": 32}
-    with closing(
-        create_backend(spec_of(checkpoint.config), checkpoint.weights, **settings)
-    ) as backend:
+    with closing(create_backend(checkpoint.spec, checkpoint.weights, **settings)) as backend:
         assert_close(logits_of(backend, IDS, lengths=(50, 1)), expected, backend.precision)
 
 
@@ -78,7 +78,13 @@ def with_only_the_head(tensors):
     return {name.replace("transformer.wte", "lm_head"): each for name, each in tensors.items()}
 
 
-@pytest.mark.parametrize("layout", [as_on_the_hub, with_both_names, with_only_the_head])
+def with_a_value_head(tensors):
+    return tensors | {"v_head.summary.weight": torch.ones(1, 32)}
+
+
+@pytest.mark.parametrize(
+    "layout", [as_on_the_hub, with_both_names, with_only_the_head, with_a_value_head]
+)
 def test_other_layouts_of_a_tied_gpt2(tmp_path, layout):
     oracle = save_random(tmp_path)
     edit_weights(tmp_path, layout)
@@ -115,3 +121,33 @@ def test_keys_left_out_mean_what_they_mean_to_transformers(tmp_path, kind):
     same = [key for key in defaults if defaults[key] == stored.get(key) and key != "model_type"]
     edit_json(tmp_path / "config.json", **dict.fromkeys(same, REMOVED))
     assert_same_logits(tmp_path, oracle)
+
+
+def test_a_family_can_give_unlike_layers_and_transform_its_tensors(tmp_path, monkeypatch):
+    """This one has a narrower first MLP, and stores its norms' weights less one."""
+    oracle, llama, narrow = save_random(tmp_path, "llama"), FAMILIES["llama"], 24
+    oracle.model.layers[0].mlp.down_proj.weight[:, narrow:] = 0
+
+    def store(name, tensor):
+        if "layers.0.mlp" in name:
+            return (tensor[:, :narrow] if "down" in name else tensor[:narrow]).contiguous()
+        return tensor - 1 if tensor.dim() == 1 else tensor
+
+    def read_config(settings):
+        spec = spec_of(llama.read_config(settings))
+        first, second = spec.layers
+        return replace(spec, layers=(replace(first, mlp=replace(first.mlp, width=narrow)), second))
+
+    def transform(name, tensor, spec):
+        return tensor + 1 if "ln" in name else tensor
+
+    edit_weights(tmp_path, lambda tensors: {name: store(name, tensors[name]) for name in tensors})
+    monkeypatch.setitem(
+        FAMILIES, "llama", replace(llama, read_config=read_config, transform=transform)
+    )
+    checkpoint = read_checkpoint(tmp_path)
+    backend = create_backend(checkpoint.spec, checkpoint.weights, device="cpu", precision=32)
+    with closing(backend):
+        assert_close(logits_of(backend, IDS), oracle(torch.tensor([IDS])).logits[0], 32)
+    with pytest.raises(CheckpointError, match="GPT cannot express"):
+        GPT(checkpoint.config)

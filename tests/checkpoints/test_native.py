@@ -1,8 +1,10 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import tokenizers
 import torch
 from safetensors.torch import load_file
 
@@ -10,7 +12,9 @@ from inkstream import GPT
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.checkpoints.native import write_checkpoint
 from inkstream.errors import CheckpointError
+from inkstream.text.characters import character_tokenizer
 from inkstream.training.run import open_run
+from tests.support.checkpoints import edit_json, save_random
 from tests.support.models import VARIANTS, byte_tokenizer, random_gpt
 
 VERSION_1 = Path(__file__).with_name("native_version_1")
@@ -75,3 +79,43 @@ def test_only_a_character_model_slides(tmp_path):
     write_checkpoint(tmp_path, random_gpt(next(iter(VARIANTS.values()))), byte_tokenizer())
     assert not read_checkpoint(tmp_path).slides
     assert read_checkpoint(VERSION_1 / "model").slides
+
+
+@pytest.fixture
+def published(tmp_path):
+    folder = tmp_path / "published"
+    save_random(folder, "llama")
+    edit_json(folder / "generation_config.json", eos_token_id=[7, 9], temperature=0.6)
+    templates = [{"name": name, "template": name} for name in ("default", "tool_use")]
+    settings = {"chat_template": templates, "eos_token": "<|endoftext|>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+def conventions(folder):
+    checkpoint = read_checkpoint(folder)
+    names = ("begin_token", "end_tokens", "chat_template", "tool_template", "named_tokens")
+    return [checkpoint.sampling_defaults, *(getattr(checkpoint.tokenizer, name) for name in names)]
+
+
+@pytest.mark.parametrize("route", ["whole", "raw", "from-file"])
+def test_a_published_model_keeps_its_end_tokens_and_templates(tmp_path, published, route):
+    checkpoint = read_checkpoint(published)
+    config, tokenizer = replace(checkpoint.config, dropout=0.1), checkpoint.tokenizer
+    if route == "raw":
+        tokenizer = tokenizer.raw
+    elif route == "from-file":
+        config = checkpoint.config
+        tokenizer = tokenizers.Tokenizer.from_file(str(published / "tokenizer.json"))
+    del checkpoint
+    write_checkpoint(str(tmp_path / "tuned"), GPT(config), tokenizer)
+    assert conventions(tmp_path / "tuned") == conventions(published)
+    assert conventions(published)[2:5] == [(7, 9, 256), "default", "tool_use"]
+
+
+def test_files_beside_a_model_stay_until_its_vocabulary_changes(published):
+    before, config = conventions(published), read_checkpoint(published).config
+    write_checkpoint(published, GPT(replace(config)), byte_tokenizer())
+    assert conventions(published)[3:] == before[3:]
+    write_checkpoint(published, GPT(config), character_tokenizer("abcdefghijklmnop"))
+    assert conventions(published) == [{}, None, (), None, None, {}]

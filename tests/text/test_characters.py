@@ -1,7 +1,9 @@
 import pytest
 import tokenizers
+from transformers import AutoTokenizer
 
 from inkstream.checkpoints.checkpoint import read_checkpoint
+from inkstream.checkpoints.hub import locate
 from inkstream.errors import RequestError
 from inkstream.text.characters import character_tokenizer
 from inkstream.text.tokenizer import Tokenizer
@@ -44,8 +46,7 @@ def test_a_pair_that_is_normalised_into_an_unknown_character_is_named(tokenizer)
         tokenizer.encode("eea\u0301e")
 
 
-def test_a_byte_level_vocabulary_with_gaps_drops_nothing_either():
-    tokenizer = read_checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct").tokenizer
-    assert tokenizer.decode(tokenizer.encode("a 猫 🐝")) == "a 猫 🐝"
-    with pytest.raises(RequestError, match=r"U\+0004"):
-        tokenizer.encode("end of\x04transmission")
+def test_a_byte_level_vocabulary_with_gaps_gives_its_own_ids():
+    name, text = "HuggingFaceTB/SmolLM2-135M-Instruct", "end of\x04transmission\x1d 猫 🐝"
+    ids = read_checkpoint(name).tokenizer.encode(text)
+    assert ids == AutoTokenizer.from_pretrained(locate(name).folder).encode(text)

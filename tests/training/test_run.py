@@ -1,7 +1,8 @@
 import errno
 import itertools
 import os
-from pathlib import Path
+import shutil
+from contextlib import contextmanager, suppress
 
 import httpx
 import pytest
@@ -17,6 +18,27 @@ from tests.training.support import TEXT, TINY, contents, train, write_text
 
 class KilledError(BaseException):
     """Nothing in a run catches this."""
+
+
+@contextmanager
+def failing_at(moment, fault):
+    """Raise `fault` in place of one change to the disk. After a kill, nothing is tidied up."""
+    moments, failed = itertools.count(), []
+
+    def failing(change):
+        def attempt(*arguments, **settings):
+            if next(moments) == moment or (failed and fault is KilledError):
+                failed.append(moment)
+                raise fault
+            return change(*arguments, **settings)
+
+        return attempt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        for name in ("fsync", "replace", "link", "unlink", "rmdir"):
+            patch.setattr(os, name, failing(getattr(os, name)))
+        yield failed
 
 
 def test_every_few_steps_and_the_last_are_evaluated(text, out):
@@ -45,26 +67,27 @@ def test_a_resumed_run_ends_exactly_like_an_unbroken_one(tmp_path, text, out, va
     assert contents(out) == contents(tmp_path / "whole")
 
 
-def test_a_kill_before_any_rename_leaves_a_whole_checkpoint(tmp_path, text, monkeypatch):
-    train(text, tmp_path / "whole")
-    first_save = len(contents(tmp_path / "whole"))
-    for spared in range(first_save, 3 * first_save):
-        out, renames = tmp_path / str(spared), itertools.count()
-
-        def rename_or_die(source, target, renames=renames, spared=spared):
-            if next(renames) == spared:
-                os.truncate(source, 10)
-                raise KilledError
-            source.rename(target)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Path, "replace", rename_or_die)
-            patch.setattr(Path, "unlink", lambda *_, **__: None)  # the dead don't tidy up
-            with pytest.raises(KilledError):
-                train(text, out)
+@pytest.mark.parametrize(
+    ("fault", "layers"),
+    [(KilledError, 2), (OSError(errno.ENOSPC, "No space left"), 1)],
+    ids=["killed", "full-disk"],
+)
+def test_a_fault_at_any_moment_leaves_a_whole_run_old_or_new(tmp_path, text, fault, layers):
+    old, new, short = tmp_path / "old", tmp_path / "new", {"steps": 4}
+    train(text, old, layers=layers, seed=1, **short)
+    train(text, new, **short)
+    endings = []
+    for moment in itertools.count():
+        out = shutil.copytree(old, tmp_path / str(moment))
+        with failing_at(moment, fault) as failed, suppress(KilledError, InkstreamError):
+            train(text, out, overwrite=True, **short)
+        if not failed:
+            break
         assert all(weight.isfinite().all() for weight in read_checkpoint(out).weights.values())
         train(text, out, resume=True)
-        assert contents(out).items() >= contents(tmp_path / "whole").items()
+        endings.append([contents(old), contents(new)].index(contents(out)))
+    assert endings == sorted(endings)
+    assert set(endings) == {0, 1}
 
 
 def test_a_full_disk_is_named_and_loses_nothing(text, out, monkeypatch):
@@ -89,9 +112,9 @@ def test_a_finished_run_can_be_given_more_steps(text, out):
 @pytest.mark.parametrize(
     ("content", "fields", "message"),
     [
-        (TEXT, {}, "already holds a model.*--resume.*--overwrite"),
+        (TEXT, {}, "already holds a model.*`resume`.*`overwrite`"),
         (TEXT, {"resume": True, "overwrite": True}, "Give only one"),
-        (TEXT, {"resume": True, "batch_size": 5}, "--batch-size 5 is not what the run"),
+        (TEXT, {"resume": True, "batch_size": 5}, "`batch_size` 5 is not what the run"),
         (TEXT, {"resume": True, "steps": 7}, "already at step 8"),
         (TEXT[::-1], {"resume": True}, "trained on another text"),
         ("short", {"overwrite": True}, "too short"),
@@ -142,7 +165,7 @@ def test_a_missing_or_damaged_state_is_named(text, out):
 
 
 def test_a_run_that_diverges_stops_and_keeps_its_best(text, out):
-    with pytest.raises(InkstreamError, match=r"diverged.*--learning-rate"):
+    with pytest.raises(InkstreamError, match=r"diverged.*learning_rate"):
         train(text, out, learning_rate=1e20)
     assert RunFolder(out).best().step == 0
 

@@ -1,27 +1,28 @@
 """Reading a whole model: its config, tokenizer and weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from inkstream.checkpoints.companions import remember
 from inkstream.checkpoints.families.family import Family, refuse_settings
 from inkstream.checkpoints.families.gpt2 import GPT2
 from inkstream.checkpoints.families.llama import LLAMA, QWEN2, QWEN3
-from inkstream.checkpoints.files import (
-    CONFIG,
-    read_settings,
-    reading,
-)
-from inkstream.checkpoints.hub import locate
+from inkstream.checkpoints.files import CONFIG, GENERATION_CONFIG, reading
+from inkstream.checkpoints.lora import Lora
 from inkstream.checkpoints.native import MODEL_TYPE, NATIVE
+from inkstream.checkpoints.repository import Repository
 from inkstream.checkpoints.sampling_defaults import read_sampling_defaults
+from inkstream.checkpoints.source import locate_model
+from inkstream.checkpoints.tensors import list_tensors, parameters_among
 from inkstream.checkpoints.tokenizer import tokenizer_in
 from inkstream.checkpoints.weights import Weights
 from inkstream.config import GptConfig
 from inkstream.errors import CheckpointError
+from inkstream.spec import ModelSpec, spec_of
 from inkstream.text.tokenizer import Tokenizer
 
 FAMILIES = {"gpt2": GPT2, "llama": LLAMA, "qwen2": QWEN2, "qwen3": QWEN3, MODEL_TYPE: NATIVE}
@@ -30,7 +31,8 @@ FAMILIES = {"gpt2": GPT2, "llama": LLAMA, "qwen2": QWEN2, "qwen3": QWEN3, MODEL_
 
 @dataclass(frozen=True)
 class Checkpoint:
-    config: GptConfig
+    spec: ModelSpec
+    """What a back end runs."""
     weights: Mapping[str, Tensor]
     """Fit for `GPT(config).load_state_dict`."""
     tokenizer: Tokenizer
@@ -38,21 +40,55 @@ class Checkpoint:
     """The `GenerateOptions` fields that the model's publisher recommends."""
     slides: bool
     """Whether it was trained on windows cut from anywhere in a text, and so can slide along one."""
+    revision: str | None
+    """The hub commit that the name resolved to. None for a folder."""
+    gpt_config: GptConfig | None
+    """None for a family that `GPT` cannot express."""
+
+    @property
+    def config(self) -> GptConfig:
+        if self.gpt_config is None:
+            raise CheckpointError("GPT cannot express this model's architecture. Run it with load")
+        return self.gpt_config
 
 
 def read_checkpoint(name: str | Path) -> Checkpoint:
-    """Open a folder, or a model on the Hugging Face hub."""
-    folder = locate(name, vet=_read_config)
-    family, config = _read_config(folder)
-    weights = Weights(folder, family, config)
-    tokenizer = tokenizer_in(folder, config.vocab_size)
-    slides = family is NATIVE and tokenizer.by_character
-    return Checkpoint(weights.config, weights, tokenizer, read_sampling_defaults(folder), slides)
+    """Open a model or a LoRA adapter: a folder, or a hub name with an optional `@revision`."""
+    source = locate_model(name)
+    base = source.base
+    lora = Lora(source.adapter) if source.adapter else None
+    family, shape = _read_config(base)
+    spec = spec_of(shape) if isinstance(shape, GptConfig) else shape
+    files = base.weight_files()
+    tokenizer = tokenizer_in(source, spec.vocab_size)
+    defaults = read_sampling_defaults(source.having(GENERATION_CONFIG).path(GENERATION_CONFIG))
+
+    # Only now that all else is known to be usable are the weights downloaded.
+    stored = parameters_among(list_tensors(map(base.path, files)), family)
+    if lora:
+        stored = lora.merged_into(stored, family, spec.tied_head)
+        rows = len(stored[family.embedding]()) if family.embedding in stored else spec.vocab_size
+        if rows != spec.vocab_size:  # the embedding was resized for added tokens
+            spec, tokenizer = replace(spec, vocab_size=rows), tokenizer_in(source, rows)
+    weights = Weights(source.repositories[0].name, stored, family, spec)
+    config = None
+    if isinstance(shape, GptConfig):
+        config = replace(shape, vocab_size=spec.vocab_size, tied_head=weights.spec.tied_head)
+        remember(config, tokenizer, defaults)
+    return Checkpoint(
+        weights.spec,
+        weights,
+        tokenizer,
+        defaults,
+        slides=family is NATIVE and tokenizer.by_character,
+        revision=source.repositories[0].revision,
+        gpt_config=config,
+    )
 
 
-def _read_config(folder: Path) -> tuple[Family, GptConfig]:
-    settings = read_settings(folder / CONFIG)
-    with reading(folder / CONFIG):
+def _read_config(repository: Repository) -> tuple[Family, GptConfig | ModelSpec]:
+    settings = repository.config()
+    with reading(repository.path(CONFIG)):
         if (kind := settings.get("model_type")) not in FAMILIES:
             raise CheckpointError(
                 f"the architecture {kind!r} is not supported. Use one of: {', '.join(FAMILIES)}"

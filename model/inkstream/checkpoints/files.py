@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,39 @@ Settings = dict[str, Any]
 """The contents of a JSON file such as config.json."""
 
 CONFIG = "config.json"
-TOKENIZER = "tokenizer.json"
-TOKENIZER_CONFIG = "tokenizer_config.json"
 GENERATION_CONFIG = "generation_config.json"
+TOKENIZER = "tokenizer.json"
+VOCABULARY = "vocab.json"
+MERGES = "merges.txt"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+SPECIAL_TOKENS = "special_tokens_map.json"
+ADDED_TOKENS = "added_tokens.json"
 CHAT_TEMPLATE = "chat_template.jinja"
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
 WEIGHTS = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+
+COMPANIONS = (
+    GENERATION_CONFIG,
+    TOKENIZER_CONFIG,
+    SPECIAL_TOKENS,
+    ADDED_TOKENS,
+    CHAT_TEMPLATE,
+    TOOL_TEMPLATE,
+)
+"""Optional files that give tokens their roles. They hold for one vocabulary only."""
+
+PENDING = ".inkstream-pending"
+"""A subfolder with a whole new model, which stands for the folder while it is moved into place."""
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def current(folder: Path) -> Path:
+    """Where a folder's model is whole, even if saving it was cut short."""
+    return folder / PENDING if (folder / PENDING).is_dir() else folder
 
 
 @contextmanager
@@ -30,6 +57,9 @@ def reading(path: Path) -> Iterator[None]:
     except CheckpointError:
         raise
     except Exception as error:
+        with suppress(OSError), path.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise CheckpointError(f"{path} is a Git LFS pointer. Run git lfs pull") from None
         words = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         cause = " ".join(words.split())
         raise CheckpointError(
@@ -52,10 +82,5 @@ def read_settings(path: Path, optional: bool = False) -> Settings:
         return settings
 
 
-def weight_files(folder: Path) -> list[Path]:
-    """The one safetensors file of a model, or all of its shards."""
-    index = folder / SHARD_INDEX
-    if (folder / WEIGHTS).exists() or not index.exists():
-        return [folder / WEIGHTS]
-    with reading(index):
-        return [folder / name for name in sorted(set(read_settings(index)["weight_map"].values()))]
+def json_bytes(settings: Settings) -> bytes:
+    return f"{json.dumps(settings, indent=2)}\n".encode()

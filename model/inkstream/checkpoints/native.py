@@ -4,15 +4,18 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
+import safetensors.torch
 import tokenizers
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from inkstream.checkpoints.companions import companion_files
 from inkstream.checkpoints.families.family import Family
-from inkstream.checkpoints.files import CONFIG, TOKENIZER, WEIGHTS, Settings
-from inkstream.checkpoints.writing import write_file, write_tensors, writing
+from inkstream.checkpoints.files import CONFIG, TOKENIZER, WEIGHTS, Settings, json_bytes
+from inkstream.checkpoints.writing import replace_model
 from inkstream.config import GptConfig
 from inkstream.errors import CheckpointError
 from inkstream.gpt import GPT
+from inkstream.text.tokenizer import Tokenizer
 
 MODEL_TYPE = "inkstream"
 FORMAT_VERSION = 1
@@ -39,19 +42,32 @@ NATIVE = Family(_read_config)
 
 
 def write_checkpoint(
-    folder: Path,
+    folder: str | Path,
     model: GPT,
-    tokenizer: tokenizers.Tokenizer,
+    tokenizer: Tokenizer | tokenizers.Tokenizer,
     notes: dict[str, str] | None = None,
 ) -> None:
     """Save a model that `load` can open. `notes` become the metadata of its weights.
 
-    Each file is replaced at once, so saving the same model again never leaves the folder broken.
+    A model that came from `read_checkpoint` keeps its end tokens and chat template.
+    A crash at any moment leaves the folder's old model or the new one, whole.
     """
+    folder = Path(folder).expanduser()
+    replace_model(folder, checkpoint_files(folder, model, tokenizer, notes))
+
+
+def checkpoint_files(
+    folder: Path,
+    model: GPT,
+    tokenizer: Tokenizer | tokenizers.Tokenizer,
+    notes: dict[str, str] | None,
+) -> dict[str, bytes]:
+    """What `write_checkpoint` puts in `folder`, by file name."""
     fields = asdict(model.config)
     del fields["dtype"]  # the weights carry their own
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    write_file(folder / CONFIG, f"{json.dumps(_HEADER | fields, indent=2)}\n".encode())
-    write_file(folder / TOKENIZER, tokenizer.to_str(pretty=True).encode())
-    write_tensors(folder / WEIGHTS, model.state_dict(), notes)
+    raw = tokenizer.raw if isinstance(tokenizer, Tokenizer) else tokenizer
+    return companion_files(folder, model.config, tokenizer) | {
+        CONFIG: json_bytes(_HEADER | fields),
+        TOKENIZER: raw.to_str(pretty=True).encode(),
+        WEIGHTS: safetensors.torch.save(model.state_dict(), notes),
+    }

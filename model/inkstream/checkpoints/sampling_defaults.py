@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from inkstream.checkpoints.files import GENERATION_CONFIG, Settings, read_settings
+from inkstream.checkpoints.files import Settings, read_settings
 from inkstream.errors import CheckpointError
 from inkstream.options import GenerateOptions
 
@@ -12,9 +12,8 @@ from inkstream.options import GenerateOptions
 _FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "no_repeat_ngram_size")
 
 
-def read_sampling_defaults(folder: Path) -> Settings:
+def read_sampling_defaults(path: Path) -> Settings:
     """Only what the file states: transformers' own defaults, such as top-k 50, are not added."""
-    path = folder / GENERATION_CONFIG
     settings = read_settings(path, optional=True)
     stated = {name: settings[name] for name in _FIELDS if settings.get(name) is not None}
     if settings.get("do_sample") is False:

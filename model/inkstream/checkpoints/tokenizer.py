@@ -1,48 +1,66 @@
-"""Reading a model's tokenizer, with its special tokens and chat template."""
+"""Reading a model's tokenizer, with its end tokens and chat templates."""
 
 import sys
-from contextlib import nullcontext
 from pathlib import Path
-
-import tokenizers
 
 from inkstream.checkpoints.files import (
     CHAT_TEMPLATE,
-    CONFIG,
     GENERATION_CONFIG,
     TOKENIZER,
     TOKENIZER_CONFIG,
+    TOOL_TEMPLATE,
     Settings,
-    read_settings,
     read_text,
     reading,
 )
-from inkstream.checkpoints.hub import locate
+from inkstream.checkpoints.repository import Repository
+from inkstream.checkpoints.source import Source, locate_model
+from inkstream.checkpoints.special_tokens import add_special_tokens, wrap_in_named_tokens
+from inkstream.checkpoints.vocabulary import has_vocabulary, read_vocabulary
 from inkstream.errors import CheckpointError
 from inkstream.text.tokenizer import Tokenizer
+
+_USUAL_CLASS = {"gpt2": "GPT2Tokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer"}
+"""By `model_type`, for a model that names no `tokenizer_class`."""
 
 
 def read_tokenizer(name: str | Path) -> Tokenizer:
     """The tokenizer of a model of any architecture. No weights are fetched or read."""
-    folder = locate(name)
-    return tokenizer_in(folder, read_settings(folder / CONFIG).get("vocab_size", sys.maxsize))
+    source = locate_model(name)
+    rows = None if source.adapter else source.base.config().get("vocab_size")
+    return tokenizer_in(source, rows or sys.maxsize)
 
 
-def tokenizer_in(folder: Path, rows: int) -> Tokenizer:
-    if not (folder / TOKENIZER).exists():
-        raise CheckpointError(
-            f"{folder} has no {TOKENIZER}. Save the model's tokenizer there with save_pretrained"
-        )
-    with reading(folder / TOKENIZER):
-        raw = tokenizers.Tokenizer.from_str(read_text(folder / TOKENIZER))
-    generation = read_settings(folder / GENERATION_CONFIG, optional=True)
-    settings = read_settings(folder / CONFIG)
-    begin = _token_ids(settings, "bos_token_id") or _token_ids(generation, "bos_token_id")
-    ends = _token_ids(generation, "eos_token_id") + _token_ids(settings, "eos_token_id")
-    extras = read_settings(folder / TOKENIZER_CONFIG, optional=True)
-    with reading(folder / TOKENIZER_CONFIG) if extras else nullcontext():
-        template, named = _chat_template(folder, extras), _named_tokens(extras)
-    return Tokenizer(raw, rows, next(iter(begin), None), dict.fromkeys(ends), template, named)
+def tokenizer_in(source: Source, rows: int) -> Tokenizer:
+    """`rows` is the size of the model's embedding."""
+    config = source.base.config()
+    described = source.having(TOKENIZER_CONFIG)
+    settings = described.settings(TOKENIZER_CONFIG)
+    stated = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    kind = str(stated or _USUAL_CLASS.get(config.get("model_type", ""))).removesuffix("Fast")
+
+    holder = next(filter(has_vocabulary, source.repositories), source.base)
+    raw = read_vocabulary(holder, kind, settings)
+    named = add_special_tokens(raw, described, kind, settings)
+    if not holder.has(TOKENIZER):
+        wrap_in_named_tokens(raw, named, settings)
+
+    generation = source.having(GENERATION_CONFIG).settings(GENERATION_CONFIG)
+    begin = _token_ids(config, "bos_token_id") or _token_ids(generation, "bos_token_id")
+    ends = _token_ids(generation, "eos_token_id") + _token_ids(config, "eos_token_id")
+    # A fine-tune often names its new end token only here, and leaves the configs as they were.
+    if "eos_token" in named and (end := raw.token_to_id(named["eos_token"])) is not None:
+        ends.append(end)
+    templates = next(filter(None, map(_chat_templates, source.repositories)), {})
+    return Tokenizer(
+        raw,
+        rows,
+        begin_token=next(iter(begin), None),
+        end_tokens=dict.fromkeys(ends),
+        chat_template=templates.get("default"),
+        named_tokens=named,
+        tool_template=templates.get("tool_use"),
+    )
 
 
 def _token_ids(settings: Settings, key: str) -> list[int]:
@@ -54,18 +72,17 @@ def _token_ids(settings: Settings, key: str) -> list[int]:
     return ids
 
 
-def _named_tokens(extras: Settings) -> dict[str, str]:
-    return {
-        name: token if isinstance(token, str) else token["content"]
-        for name, token in extras.items()
-        if name.endswith("_token") and isinstance(token, str | dict)
-    }
-
-
-def _chat_template(folder: Path, extras: Settings) -> str | None:
-    if (path := folder / CHAT_TEMPLATE).exists():
-        return read_text(path)
-    template: str | list[Settings] | None = extras.get("chat_template")
-    if isinstance(template, list):  # several, by name
-        return next((each["template"] for each in template if each["name"] == "default"), None)
-    return template
+def _chat_templates(repository: Repository) -> dict[str, str]:
+    """By name. Templates in files of their own replace all those in tokenizer_config.json."""
+    files = {"default": CHAT_TEMPLATE, "tool_use": TOOL_TEMPLATE}
+    if present := {name: file for name, file in files.items() if repository.has(file)}:
+        return {name: read_text(repository.path(file)) for name, file in present.items()}
+    if not (stated := repository.settings(TOKENIZER_CONFIG).get("chat_template")):
+        return {}
+    with reading(repository.path(TOKENIZER_CONFIG)):
+        if isinstance(stated, list):
+            stated = {each["name"]: each["template"] for each in stated}
+        templates = stated if isinstance(stated, dict) else {"default": stated}
+        if not all(isinstance(template, str) for template in templates.values()):
+            raise TypeError("chat_template is not text")
+        return templates

@@ -62,26 +62,31 @@ class Tokenizer:
         end_tokens: Collection[int] = (),
         chat_template: str | None = None,
         named_tokens: Mapping[str, str] = {},
+        tool_template: str | None = None,
     ) -> None:
         raw.no_truncation()  # a saved tokenizer remembers the settings of its last use
         raw.no_padding()
-        if isinstance(raw.model, tokenizers.models.BPE) and raw.model.unk_token is None:
-            # BPE silently drops what it cannot spell, but fails if its stand-in is missing too.
-            raw.model.unk_token = _NO_SUCH_TOKEN
+        self._spell = _spelling(raw)
+        self.by_character = self._spell is str.encode
+        model = raw.model
+        if isinstance(model, tokenizers.models.BPE) and model.unk_token in (None, _NO_SUCH_TOKEN):
+            # BPE drops what it cannot spell, but fails if it is given a stand-in that is missing.
+            # A byte-level model was trained with its few missing bytes dropped, so they still are.
+            model.unk_token = None if self._spell is _byte_level else _NO_SUCH_TOKEN
         self.raw = raw
         self.size: int = min(raw.get_vocab_size(), model_vocabulary)
         """Ids below this are known both to the tokenizer and to the model."""
         self.begin_token = begin_token if begin_token in range(self.size) else None
         self.end_tokens = tuple(token for token in end_tokens if token in range(self.size))
         self.chat_template = chat_template
+        self.tool_template = tool_template
+        """Takes the place of `chat_template` when there are tools. Few models have one."""
         self.named_tokens = named_tokens
         """Texts such as `bos_token`, under the names by which the chat template knows them."""
         self._added = raw.get_added_tokens_decoder()
         self.special_tokens = frozenset(
             token for token, added in self._added.items() if added.special
         )
-        self._spell = _spelling(raw)
-        self.by_character = self._spell is str.encode
         self.token_bytes = cache(self._token_bytes)
 
     @cached_property

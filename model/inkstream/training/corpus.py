@@ -70,7 +70,7 @@ def read_corpus(path: Path, context: int) -> Corpus:
     if length < needed:
         raise InkstreamError(
             f"{path} is too short: it has {length:,} characters, and a context of {context:,} "
-            f"needs {needed:,}. Add text, or lower --context"
+            f"needs {needed:,}. Add text, or lower `context`"
         )
     id_of = np.argsort(np.argsort(arrivals)).astype(pieces[-1].dtype)
     for piece, numbers in enumerate(pieces):

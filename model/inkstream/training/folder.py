@@ -13,11 +13,17 @@ from typing import Self
 
 from pydantic import BaseModel
 from safetensors import safe_open
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save
 
-from inkstream.checkpoints.files import CONFIG, WEIGHTS, read_settings, reading
-from inkstream.checkpoints.native import MODEL_TYPE, write_checkpoint
-from inkstream.checkpoints.writing import PARTIAL, write_tensors, writing
+from inkstream.checkpoints.files import CONFIG, WEIGHTS, current, read_settings, reading
+from inkstream.checkpoints.native import MODEL_TYPE, checkpoint_files, write_checkpoint
+from inkstream.checkpoints.writing import (
+    PARTIAL,
+    finish_replacing,
+    replace_model,
+    write_file,
+    writing,
+)
 from inkstream.errors import CheckpointError
 from inkstream.text.characters import character_tokenizer
 from inkstream.training.settings import TrainingSettings
@@ -58,12 +64,15 @@ class RunFolder:
         with writing(self.path):
             if not self.path.exists() or all(f.suffix == PARTIAL for f in self.path.iterdir()):
                 return
-        if read_settings(self.path / CONFIG, optional=True).get("model_type") != MODEL_TYPE:
-            raise CheckpointError(f"{self.path} holds other files. Give --out a new folder")
+        if (
+            read_settings(current(self.path) / CONFIG, optional=True).get("model_type")
+            != MODEL_TYPE
+        ):
+            raise CheckpointError(f"{self.path} holds other files. Give `out` a new folder")
         if not overwrite:
             raise CheckpointError(
                 f"{self.path} already holds a model. "
-                "Continue it with --resume, replace it with --overwrite, or choose another --out"
+                "Continue it with `resume`, replace it with `overwrite`, or choose another `out`"
             )
 
     @contextmanager
@@ -77,39 +86,44 @@ class RunFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise CheckpointError(
-                    f"another run is training into {self.path}. Stop it, or choose another --out"
+                    f"another run is training into {self.path}. Stop it, or choose another `out`"
                 ) from None
+            finish_replacing(self.path)
             yield
         finally:
             os.close(descriptor)
 
-    def clear(self) -> None:
-        """Remove an earlier run's tensors, so that they can never meet this run's config."""
-        with writing(self.path):
-            for name in (STATE, WEIGHTS):
-                (self.path / name).unlink(missing_ok=True)
+    def begin(self, trainer: Trainer, first: Evaluation) -> None:
+        """Replace an earlier run's model and state with this run's, all at once."""
+        tokenizer = character_tokenizer(trainer.corpus.alphabet)
+        files = checkpoint_files(self.path, trainer.model, tokenizer, first.as_metadata())
+        replace_model(self.path, files | {STATE: _state_file(trainer)})
 
     def save_best(self, trainer: Trainer, best: Evaluation) -> None:
         tokenizer = character_tokenizer(trainer.corpus.alphabet)
         write_checkpoint(self.path, trainer.model, tokenizer, best.as_metadata())
 
     def best(self) -> Evaluation:
-        return Evaluation.read(self.path / WEIGHTS)
+        return Evaluation.read(current(self.path) / WEIGHTS)
 
     def save_state(self, trainer: Trainer) -> None:
-        bookmark = Bookmark(
-            step=trainer.step, text_digest=trainer.corpus.digest, settings=trainer.settings
-        )
-        write_tensors(self.path / STATE, trainer.state(), bookmark.as_metadata())
+        write_file(self.path / STATE, _state_file(trainer))
 
     def bookmark(self) -> Bookmark:
-        if not (self.path / STATE).exists():
+        if not (path := current(self.path) / STATE).exists():
             raise CheckpointError(
                 f"{self.path} has no run to resume: {STATE} is missing. "
-                "Leave --resume out, and add --overwrite if it holds a model to replace"
+                "Leave `resume` out, and add `overwrite` if it holds a model to replace"
             )
-        return Bookmark.read(self.path / STATE)
+        return Bookmark.read(path)
 
     def restore(self, trainer: Trainer) -> None:
         with reading(self.path / STATE):
             trainer.restore(self.bookmark().step, load_file(self.path / STATE))
+
+
+def _state_file(trainer: Trainer) -> bytes:
+    bookmark = Bookmark(
+        step=trainer.step, text_digest=trainer.corpus.digest, settings=trainer.settings
+    )
+    return save(trainer.state(), bookmark.as_metadata())

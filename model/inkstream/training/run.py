@@ -72,8 +72,10 @@ class Run:
         trainer = self.trainer
         evaluation = Evaluation(step=trainer.step, validation_loss=trainer.validation_loss())
         if self.best is None:
-            self.folder.clear()  # as late as can be: the new model has been seen to run
-        if self.best is None or evaluation.validation_loss < self.best.validation_loss:
+            self.folder.begin(trainer, evaluation)
+            self.best = evaluation
+            return evaluation
+        if evaluation.validation_loss < self.best.validation_loss:
             self.folder.save_best(trainer, evaluation)
             self.best = evaluation
         self.save()
@@ -93,7 +95,7 @@ def open_run(
 ) -> Iterator[Run]:
     """Check everything before anything is written. `fields` are those of `TrainingSettings`."""
     if resume and overwrite:
-        raise RequestError("--resume continues a run and --overwrite replaces it. Give only one")
+        raise RequestError("`resume` continues a run and `overwrite` replaces it. Give only one")
     folder = RunFolder(out)
     if resume:
         settings = _resumed_settings(folder, fields)
@@ -119,15 +121,14 @@ def _resumed_settings(folder: RunFolder, fields: dict[str, Any]) -> TrainingSett
     settings = TrainingSettings(**dict(bookmark.settings) | fields)
     for name, saved in bookmark.settings:
         if name != "steps" and getattr(settings, name) != saved:
-            flag = f"--{name.replace('_', '-')}"
             raise RequestError(
-                f"{flag} {fields[name]} is not what the run in {folder.path} began with. "
-                "Leave it out: only --steps can change on --resume",
+                f"`{name}` {fields[name]} is not what the run in {folder.path} began with. "
+                "Leave it out: only `steps` can change with `resume`",
                 name,
             )
     if settings.steps < bookmark.step:
         raise RequestError(
-            f"the run in {folder.path} is already at step {bookmark.step}. Raise --steps", "steps"
+            f"the run in {folder.path} is already at step {bookmark.step}. Raise `steps`", "steps"
         )
     return settings
 

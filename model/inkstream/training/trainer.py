@@ -89,6 +89,6 @@ class Trainer:
         if not math.isfinite(value := loss.item()):
             raise InkstreamError(
                 f"training diverged: the loss is {value} at step {self.step}. "
-                "Start again with a lower --learning-rate"
+                "Start again with a lower `learning_rate`"
             )
         return value

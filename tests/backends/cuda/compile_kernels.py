@@ -19,7 +19,7 @@ from inkstream.backends.choice import CHUNK_TOKENS
 from inkstream.backends.cuda.backend import CudaBackend
 from inkstream.backends.cuda.gpu import launch_options
 from inkstream.backends.interface import Capacity
-from inkstream.checkpoints.weights import parameter_shapes
+from inkstream.checkpoints.shapes import parameter_shapes
 from inkstream.settings import MAX_BATCH
 from inkstream.spec import spec_of
 from tests.support.models import VARIANTS
@@ -85,7 +85,7 @@ def describe(kernel):
 
 def compile_model(config, capability):
     gpu = CompilingGpu(capability)
-    shapes = parameter_shapes(config)
+    shapes = parameter_shapes(spec_of(config))
     weights = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
     CudaBackend(spec_of(config), weights, Capacity(MAX_BATCH["cuda"], CHUNK_TOKENS["cuda"]), gpu)
     return list(gpu.kernels.values())

@@ -1,14 +1,19 @@
 """What it takes to support a model family: a reader for its config, and a map of names."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import Tensor
+
 from inkstream.checkpoints.files import Settings
 from inkstream.config import GptConfig
 from inkstream.errors import CheckpointError
+from inkstream.spec import ModelSpec
 
+_LAYER = re.compile(r"(?<=^blocks\.)\d+")
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
     "gelu": {"activation": "gelu", "tanh_gelu": False},
     "gelu_new": {"activation": "gelu", "tanh_gelu": True},
@@ -22,15 +27,34 @@ _ACTIVATIONS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Family:
-    read_config: Callable[[Settings], GptConfig]
+    read_config: Callable[[Settings], GptConfig | ModelSpec]
+    """A `GptConfig` if one can express the model, which `GPT` can then train. Or else its spec."""
     modules: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """`GPT`'s module names to the checkpoint's, with {} for the layer. Several are stacked."""
     optional_prefix: str = ""
     """What a checkpoint may have before those names."""
     transposed_blocks: bool = False
     """Whether the blocks' matrices are stored as [inputs, outputs]."""
-    buffers: tuple[str, ...] = ()
-    """The endings of stored tensors that are not parameters."""
+    unused: tuple[str, ...] = ()
+    """Shell patterns for the stored tensors that are never read, such as buffers."""
+    transform: Callable[[str, Tensor, ModelSpec], Tensor] = lambda name, tensor, spec: tensor
+    """Changes a parameter as it loads, once it has `GPT`'s name and layout."""
+
+    def sources(self, name: str) -> list[str]:
+        """The stored tensors that are stacked to make the parameter `name`."""
+        module, _, parameter = name.rpartition(".")
+        layers = _LAYER.findall(module)
+        pattern = _LAYER.sub("{}", module)
+        sources = self.modules.get(pattern, (pattern,))
+        return [f"{source.format(*layers)}.{parameter}" for source in sources]
+
+    @property
+    def embedding(self) -> str:
+        return self.sources("token_embedding.weight")[0]
+
+    @property
+    def head(self) -> str:
+        return self.sources("head.weight")[0]
 
 
 def activation_fields(name: str) -> dict[str, Any]:

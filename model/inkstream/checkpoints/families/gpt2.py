@@ -46,5 +46,5 @@ GPT2 = Family(
     },
     optional_prefix="transformer.",
     transposed_blocks=True,
-    buffers=(".attn.bias", ".attn.masked_bias"),
+    unused=("*.attn.bias", "*.attn.masked_bias", "multiple_choice_head.*"),
 )

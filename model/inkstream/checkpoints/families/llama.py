@@ -91,7 +91,7 @@ def _family(read_config: Callable[[Settings], GptConfig]) -> Family:
             "head": ("lm_head",),
         },
         optional_prefix="model.",
-        buffers=(".rotary_emb.inv_freq",),
+        unused=("*.rotary_emb.inv_freq",),
     )
 
 

@@ -1,0 +1,52 @@
+"""The name and shape of each weight that a `ModelSpec` needs, as in `GPT.state_dict()`."""
+
+import torch
+
+from inkstream.spec import AttentionSpec, LayerSpec, ModelSpec, NormSpec
+
+Shapes = dict[str, torch.Size]
+
+
+def parameter_shapes(spec: ModelSpec) -> Shapes:
+    width = spec.dimension
+    shapes = _linear("token_embedding", spec.vocab_size, width, bias=False)
+    if spec.positions == "learned":
+        shapes |= _linear("position_embedding", spec.context, width, bias=False)
+    for number, layer in enumerate(spec.layers):
+        shapes |= _layer(f"blocks.{number}", layer, width)
+    shapes |= _norm("ln_final", spec.final_norm, width)
+    if not spec.tied_head:
+        shapes |= _linear("head", spec.vocab_size, width, spec.head_bias)
+    return shapes
+
+
+def _layer(name: str, layer: LayerSpec, width: int) -> Shapes:
+    mlp = layer.mlp
+    return (
+        _norm(f"{name}.ln1", layer.mixer_norm, width)
+        | _attention(f"{name}.attn", layer.mixer, width)
+        | _norm(f"{name}.ln2", layer.mlp_norm, width)
+        | _linear(f"{name}.mlp.fc1", mlp.width * (2 if mlp.gated else 1), width, mlp.bias)
+        | _linear(f"{name}.mlp.fc2", width, mlp.width, mlp.bias)
+    )
+
+
+def _attention(name: str, attention: AttentionSpec, width: int) -> Shapes:
+    size = attention.head_size
+    queries, keys = attention.heads * size, attention.key_heads * size
+    shapes = _linear(f"{name}.qkv", queries + 2 * keys, width, attention.qkv_bias)
+    if norm := attention.qk_norm:
+        shapes |= _norm(f"{name}.q_norm", norm, size) | _norm(f"{name}.k_norm", norm, size)
+    if attention.projection:
+        shapes |= _linear(f"{name}.proj", width, queries, attention.projection_bias)
+    return shapes
+
+
+def _linear(name: str, outputs: int, inputs: int, bias: bool) -> Shapes:
+    shapes = {f"{name}.weight": torch.Size([outputs, inputs])}
+    return shapes | {f"{name}.bias": torch.Size([outputs])} if bias else shapes
+
+
+def _norm(name: str, norm: NormSpec, width: int) -> Shapes:
+    parameters = ("weight", "bias") if norm.bias else ("weight",)
+    return {f"{name}.{parameter}": torch.Size([width]) for parameter in parameters}
