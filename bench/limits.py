@@ -14,8 +14,9 @@ import numpy as np
 import typer
 
 from inkstream.backends.choice import create_backend
-from inkstream.backends.cpu.formats.panels import LINE, PLANES, TILE
-from inkstream.backends.cpu.formats.tiles import add_crossed_to_tile, empty_tile
+from inkstream.backends.cpu.formats.int16 import winograd_tile
+from inkstream.backends.cpu.formats.layout import LINE, PLANES, TILE
+from inkstream.backends.cpu.formats.loops import empty_tile
 from inkstream.backends.cpu.simd.pointers import CACHE_LINE, int16s, int32s
 from inkstream.backends.cpu.simd.vectors import LANES, load, splat, store
 from inkstream.backends.interface import Span, Step
@@ -41,7 +42,7 @@ def multiply_cached(start: int, size: int) -> None:
     sums = empty_tile()
     for tile in range(TILES):
         lines = int16s(start) + tile % 16 * PLANES * LINE
-        sums = add_crossed_to_tile(sums, lines, lines, LINE)
+        sums = winograd_tile(sums, lines, lines, LINE)
     store(int32s(start), sums[0] + sums[1] + sums[2] + sums[3])
 
 

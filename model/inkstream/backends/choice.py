@@ -79,7 +79,7 @@ def _build(
         return CudaBackend(spec, weights, capacity, Gpu())
     from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
 
-    return CpuBackend(spec, weights, capacity, precision)
+    return CpuBackend(spec, weights, capacity, lambda matrix: precision)
 
 
 def _check_precision(device: str, precision: Precision) -> None:

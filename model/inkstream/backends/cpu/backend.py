@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from inkstream.backends.cpu.formats.panels import TILE
+from inkstream.backends.cpu.formats.layout import TILE
 from inkstream.backends.cpu.kernels import attention, matmul, rowwise, sampler
 from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Kind
@@ -29,29 +29,34 @@ class CpuBackend:
     asynchronous = False
 
     def __init__(
-        self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, precision: int
+        self,
+        spec: ModelSpec,
+        weights: Mapping[str, Tensor],
+        capacity: Capacity,
+        bits_of: Callable[[str], int],
     ) -> None:
-        self.precision = precision
+        """`bits_of` chooses each matrix's format by its name, such as "blocks.0.mlp.fc1"."""
         self.context, self.vocab_size = spec.context, spec.vocab_size
         page_bytes = layer_offsets(spec)[-1]
         self.pages = capacity.pages(spec.context, page_bytes)
 
         max_rows = capacity.max_rows
         self._arena = arena = Arena()
-        recorder = Recorder(spec, precision, max_rows, arena)
+        recorder = Recorder(spec, bits_of, max_rows, arena)
         self._logits = Decoder(recorder, spec, weights).forward()
         self._program = recorder.program(self._logits)
         matrices = self._program["matrix"][self._program["kind"] == Kind.MULTIPLY]
+        self.precision = int(matrices["bits"].min())
         streams = 2 * matrices["outputs"] @ matrices["columns"] > CACHED_BYTES
         self.capacity = replace(capacity, cheap_rows=TILE if streams else 0)
 
         self._tokens = np.zeros(max_rows, np.int32)
-        self._page_tables = np.zeros(capacity.max_batch * pages_for(spec.context), np.int32)
+        self._block_tables = np.zeros(capacity.max_batch * pages_for(spec.context), np.int32)
         self._blocks = np.zeros(max_rows, BLOCK)
         self._draws = np.zeros(max_rows, DRAW)
         self._results = np.zeros((max_rows, RESULT_WORDS), np.int32)
         scratch_bytes = max(
-            rowwise.scratch_bytes(int(matrices["inputs"].max())),
+            *map(rowwise.scratch_bytes, matrices),
             matmul.scratch_bytes(max_rows),
             attention.scratch_bytes(int(self._program["head_size"].max()), spec.context),
             sampler.scratch_bytes(spec.vocab_size),
@@ -62,12 +67,12 @@ class CpuBackend:
             "page_bytes": page_bytes,
             "threads": capacity.threads,
             "tokens": self._tokens.ctypes.data,
-            "pages": self._page_tables.ctypes.data,
+            "block_tables": self._block_tables.ctypes.data,
             "results": self._results.ctypes.data,
             "kv": arena.reserve_lazily(self.pages * page_bytes),
             "quantized": arena.reserve(2 * (max_rows + TILE) * int(matrices["row_size"].max())),
             "quantized_scales": arena.reserve(4 * max_rows),
-            "surpluses": arena.reserve(4 * max_rows),
+            "corrections": arena.reserve(4 * max_rows),
             "scratch": arena.reserve(capacity.threads * scratch_bytes),
             "scratch_bytes": scratch_bytes,
         }.items():
@@ -105,6 +110,6 @@ class CpuBackend:
             tokens += span.tokens
             pages += span.pages
         self._tokens[: len(tokens)] = tokens
-        self._page_tables[: len(pages)] = pages
+        self._block_tables[: len(pages)] = pages
         self._blocks[: len(blocks)] = blocks
         self._state["rows"], self._state["block_count"] = len(tokens), len(blocks)

@@ -11,6 +11,7 @@ Record: TypeAlias = Any
 """One element of an array of the types below, with its fields as attributes."""
 Records: TypeAlias = Any
 
+OUTLIERS = 16
 BLOCK_ROWS = 16
 """A span is cut into blocks of at most this many rows, to share it between threads."""
 
@@ -48,13 +49,15 @@ def _record(integers: str, floats: str = "", *others: Any) -> np.dtype[np.void]:
 
 MATRIX = _record(
     """
-    precision outputs inputs columns plane row_size
-    weights scales surpluses damping multipliers fine_inputs
+    bits outputs inputs columns plane row_size extra_bytes work_size
+    weights extras scales corrections outliers smoothing
     """
 )
-"""In int16, an output's weights take `columns`, a plane `plane`, and a quantized row `row_size`.
+"""A packed matrix: its sizes, and then its addresses.
 
-Normed inputs are multiplied by `damping`. The last two fields are for precision 8 only.
+In int16, an output's weights take `columns`, a plane `plane`, and a quantized row `row_size`.
+An output also has `extra_bytes`, a scale and a correction. Quantizing needs `work_size` floats.
+`outliers` lists the largest inputs, and normed inputs are multiplied by `smoothing` [inputs].
 """
 
 INSTRUCTION = _record(
@@ -78,13 +81,13 @@ An address of 0 means that there is none. `units` and the tasks are planned anew
 STATE = _record(
     """
     rows block_count draw_count threads
-    tokens pages extras results
-    kv page_bytes quantized quantized_scales surpluses scratch scratch_bytes
+    tokens block_tables extras results
+    kv page_bytes quantized quantized_scales corrections scratch scratch_bytes
     """
 )
 """The size of the current step, and the memory that all instructions share."""
 
-BLOCK = _record("first_row rows position page_table")
-"""Consecutive rows of a span. Its pages are listed from `state.pages[page_table]` on."""
+BLOCK = _record("first_row rows position block_table")
+"""Consecutive rows of a span. Its block table begins at `state.block_tables[block_table]`."""
 
 DRAW = np.dtype(list(DRAW_FIELDS.items()))

@@ -40,8 +40,8 @@ class Inputs(NamedTuple, Generic[Part]):
     extras_address: Part
     tokens: Part
     positions: Part
-    page_tables: Part
-    """For each row, where its sequence's list begins in `pages`."""
+    block_tables: Part
+    """For each row, where its sequence's block table begins in `pages`."""
     block_starts: Part
     """Rows from one of these up to the next are of one span, and attend together."""
     draws: Part
@@ -69,14 +69,14 @@ def pack_inputs(
 ) -> tuple[Bucket, Tensor]:
     tokens: list[int] = []
     positions: list[int] = []
-    page_tables: list[int] = []
+    block_tables: list[int] = []
     block_starts: list[int] = []
     pages: list[int] = []
     for own_tokens, start, own_pages in spans:
         row, length = len(tokens), len(own_tokens)
         tokens += own_tokens
         positions += range(start, start + length)
-        page_tables += [len(pages)] * length
+        block_tables += [len(pages)] * length
         # No block crosses a page's end: a later row's NaN would spoil a page that others share.
         block_starts += [
             row + offset
@@ -94,7 +94,7 @@ def pack_inputs(
         extras_address=np.array([extras_address], np.uint64).view(np.int32),
         tokens=tokens,
         positions=positions,
-        page_tables=page_tables,
+        block_tables=block_tables,
         block_starts=[*block_starts, len(tokens)],
         draws=np.frombuffer(draws, np.int32),
         pages=pages,

@@ -99,7 +99,7 @@ class Operations:
         spec, step, bucket, run = layer.spec, self._step, self._bucket, self._gpu.run
         heads, size, pool = spec.heads, spec.head_size, self.pool[layer.layer]
         shape = {"heads": heads, "size": size, "size_tile": _tile(size)}
-        paging = step.positions, step.page_tables, step.pages
+        paging = step.positions, step.block_tables, step.pages
 
         queries = self._buffer("queries", heads * size, dtype=torch.float16)
         norms = *_parameters(layer.query_norm), *_parameters(layer.key_norm)
@@ -126,7 +126,7 @@ class Operations:
             key_heads=spec.key_heads,
             query_tile=_tile(heads // spec.key_heads),
             key_tile=max(16, min(64, 8192 // _tile(size))),  # by the shared memory that it takes
-            num_stages=5,  # keys are found through the page table, so this buffers two tiles
+            num_stages=5,  # keys are found through the block table, so this buffers two tiles
             **shape,
         )
         if bucket.long:

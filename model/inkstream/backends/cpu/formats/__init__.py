@@ -1,1 +1,1 @@
-"""How weights and activations are stored as integers, and multiplied."""
+"""Weight formats, one to a module, and what they share. docs/kernels.md draws their layouts."""

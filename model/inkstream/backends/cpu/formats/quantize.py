@@ -2,21 +2,18 @@
 
 Each row of weights and of activations has one scale, set so that the Euclidean norms of any two
 such rows multiply to less than 2^31. By Cauchy-Schwarz, their dot product then fits an int32.
-Sums may wrap around on the way, as crossed ones do until their surpluses are taken off.
+Sums may wrap around on the way, as Winograd's do until their corrections are subtracted.
 """
 
 import math
-from typing import NamedTuple
+from enum import Enum
 
-from inkstream.backends.cpu.formats.panels import SPACING, TILE
-from inkstream.backends.cpu.formats.tiles import CROSS_DISTANCE
+from inkstream.backends.cpu.formats.layout import TILE
 from inkstream.backends.cpu.simd.compiler import kernel
-from inkstream.backends.cpu.simd.pairs import dot_halves, load_pairs
 from inkstream.backends.cpu.simd.pointers import Pointer
 from inkstream.backends.cpu.simd.vectors import (
     LANES,
     lane_max,
-    lane_numbers,
     lane_sum,
     load_some,
     magnitude,
@@ -27,7 +24,6 @@ from inkstream.backends.cpu.simd.vectors import (
     splat,
     store,
     to_integers,
-    where,
 )
 
 LARGEST_NORM = 46300.0  # just under the square root of 2^31
@@ -35,19 +31,7 @@ LARGEST_ELEMENT = 32700.0
 SMALLEST_SCALE = 1e-21  # covers the part of a norm that is lost when tiny squares underflow
 
 
-class Side(NamedTuple):
-    """How far one side of a matrix product may go."""
-
-    largest_element: float
-    """At 16 bits. A crossed product adds one of each side, and the sum must fit an int16."""
-    group_norm: float
-    """At 8 bits. Even with 2 added by rounding, the two sides' norms multiply to under 2^15."""
-    unsigned: bool
-    """At 8 bits. The processor multiplies unsigned bytes by signed ones."""
-
-
-WEIGHTS = Side(8000.0, 220.0, unsigned=True)
-ACTIVATIONS = Side(LARGEST_ELEMENT - WEIGHTS.largest_element, 145.0, unsigned=False)
+Side = Enum("Side", "WEIGHTS ACTIVATIONS")
 
 
 @kernel
@@ -74,12 +58,3 @@ def quantize(
         values = load_some(row + start, width - start, 0.0)
         store(target + start * TILE, narrow(to_integers(rounded(values * (1 / scale)))))
     return scale
-
-
-@kernel
-def surplus_of(row: Pointer, columns: int) -> int:
-    """What a quantized row adds to every crossed product that it is part of."""
-    sums = splat(0)
-    for start in range(0, columns * TILE, SPACING):
-        sums += dot_halves(load_pairs(row + start), load_pairs(row + (start + CROSS_DISTANCE)))
-    return int(lane_sum(where(lane_numbers() < CROSS_DISTANCE // 2, sums, 0)))

@@ -1,24 +1,24 @@
 """Attention over pages, with one arithmetic for prefill and decoding.
 
-Keys and values are always read back from the pages. Weights are quantized in fixed stretches of
-positions, and the stretches are added up in order; what a query cannot see adds an exact zero.
+Keys and values are always read back from the pages. Softmax weights are quantized in stretches of
+64 fixed positions, which are added up in order. What a query cannot see adds an exact zero.
 """
 
 import math
 from typing import NamedTuple
 
-from inkstream.backends.cpu.formats.panels import LINE, SPACING, TILE
-from inkstream.backends.cpu.formats.tiles import add_to_row, add_to_tile, empty_tile
+from inkstream.backends.cpu.formats.layout import LINE, SPACING, TILE
+from inkstream.backends.cpu.formats.loops import add_to_row, add_to_tile, empty_tile
 from inkstream.backends.cpu.kernels.kv_cache import (
     KEYS,
     VALUES,
-    Leaves,
+    KvHead,
     fetch_again,
     fetch_ahead,
     key_panel,
     key_plane,
     key_scales,
-    leaves_of,
+    kv_head_of,
     quantize_head,
     value_panel,
     value_scales,
@@ -57,7 +57,7 @@ class Queries(NamedTuple):
     pages: int
     """As many as the last of them sees. With 16 positions in each, they make a length of P."""
     first_reading: bool
-    """Whether the leaves have to come from memory."""
+    """Whether the keys and values have to come from memory."""
     integers: Pointer  # [D / 16, TILE, 16]
     scores: Pointer  # [TILE, P]
     weights: Pointer  # [pages, TILE, 16]
@@ -71,17 +71,17 @@ def scratch_bytes(head_size: int, context: int) -> int:
 
 
 @kernel
-def _score(leaves: Leaves, queries: Queries) -> None:
-    """The scores still lack each query's own scale."""
-    size, plane, length = leaves.size, key_plane(leaves), queries.pages * PAGE_SIZE
+def _score(kv: KvHead, queries: Queries) -> None:
+    """Queries times keys, into `scores`, which still lack each query's own scale."""
+    size, plane, length = kv.size, key_plane(kv), queries.pages * PAGE_SIZE
     for page in range(queries.pages):
         if queries.first_reading:
-            fetch_ahead(leaves, page, queries.pages, KEYS)
+            fetch_ahead(kv, page, queries.pages, KEYS)
         elif page + 1 < queries.pages:
-            prefetch(key_scales(leaves, page + 1))
-            prefetch(value_scales(leaves, page + 1))
-            fetch_again(key_panel(leaves, page + 1), size)
-        keys, scales = key_panel(leaves, page), load(key_scales(leaves, page))
+            prefetch(key_scales(kv, page + 1))
+            prefetch(value_scales(kv, page + 1))
+            fetch_again(key_panel(kv, page + 1), size)
+        keys, scales = key_panel(kv, page), load(key_scales(kv, page))
         target = queries.scores + page * PAGE_SIZE
         if queries.rows == 1:
             own = splat(0)
@@ -100,8 +100,8 @@ def _score(leaves: Leaves, queries: Queries) -> None:
 
 
 @kernel
-def _weigh(leaves: Leaves, queries: Queries, query: int, scale: float, visible: int) -> float:
-    """Turn one query's scores into weights of the stored values, and return their divisor.
+def _softmax(kv: KvHead, queries: Queries, query: int, scale: float, visible: int) -> float:
+    """One query's scores, to quantized weights of the values. Returns the softmax's denominator.
 
     The scale of each stretch's weights takes the place of its first score.
     """
@@ -114,7 +114,7 @@ def _weigh(leaves: Leaves, queries: Queries, query: int, scale: float, visible: 
         start = page * PAGE_SIZE
         shares = exp((load_some(scores + start, visible - start, -math.inf) - peak) * scale)
         total += shares
-        store(scores + start, shares * load_some(value_scales(leaves, page), visible - start, 0.0))
+        store(scores + start, shares * load_some(value_scales(kv, page), visible - start, 0.0))
     for first in range(0, queries.pages, STRETCH_PAGES):
         stretch, sums = range(first, min(first + STRETCH_PAGES, queries.pages)), splat(0.0)
         for page in stretch:
@@ -133,8 +133,9 @@ def _add_scaled(target: Pointer, sums: Vector, scale: float) -> None:
 
 
 @kernel
-def _mix(leaves: Leaves, queries: Queries) -> None:
-    size, length = leaves.size, queries.pages * PAGE_SIZE
+def _mix(kv: KvHead, queries: Queries) -> None:
+    """Weights times values, into `mixed`."""
+    size, length = kv.size, queries.pages * PAGE_SIZE
     for start in range(0, TILE * size, LANES):
         store(queries.mixed + start, splat(0.0))
     for first in range(0, queries.pages, STRETCH_PAGES):
@@ -142,22 +143,22 @@ def _mix(leaves: Leaves, queries: Queries) -> None:
         units = queries.scores + first * PAGE_SIZE
         if queries.first_reading:
             for page in stretch:
-                fetch_ahead(leaves, page, queries.pages, VALUES)
+                fetch_ahead(kv, page, queries.pages, VALUES)
         for column in range(0, size, LANES):
             target = queries.mixed + column
             if queries.rows == 1:
                 own = splat(0)
                 for page in stretch:
                     weights = queries.weights + page * SPACING
-                    own = add_to_row(own, weights, value_panel(leaves, page, column), LINE)
+                    own = add_to_row(own, weights, value_panel(kv, page, column), LINE)
                 _add_scaled(target, own, units[0])
             else:
                 sums = empty_tile()
                 for page in stretch:
                     weights = queries.weights + page * SPACING
-                    values = value_panel(leaves, page, column)
+                    values = value_panel(kv, page, column)
                     later = min(page + STRETCH_PAGES, queries.pages - 1)
-                    fetch_again(value_panel(leaves, later, column), LANES)
+                    fetch_again(value_panel(kv, later, column), LANES)
                     sums = add_to_tile(sums, weights, values, LINE)
                 _add_scaled(target, sums[0], units[0])
                 _add_scaled(target + size, sums[1], units[length])
@@ -176,8 +177,8 @@ def _queries(count: int, pages: int, first_reading: bool, size: int, scratch: in
 @kernel
 def attend(op: Record, state: Record, block: Record, head: int, scratch: int) -> None:
     """All of a block's queries that share one key head."""
-    leaves, group = leaves_of(op, state, block, head), op.heads // op.key_heads
-    size = leaves.size
+    kv, group = kv_head_of(op, state, block, head), op.heads // op.key_heads
+    size = kv.size
     scales, work = floats(scratch), floats(scratch) + LANES
     for first in range(0, block.rows * group, TILE):
         count = min(TILE, block.rows * group - first)
@@ -189,11 +190,11 @@ def attend(op: Record, state: Record, block: Record, head: int, scratch: int) ->
             source = source + (head * group + member) * op.head_size
             target = queries.integers + query * LANES
             scales[query] = quantize_head(op, source, block.position + offset, work, target)
-        _score(leaves, queries)
+        _score(kv, queries)
         for query in range(count):
             visible = block.position + (first + query) // group + 1
-            scales[query] = 1 / _weigh(leaves, queries, query, scales[query] * op.scale, visible)
-        _mix(leaves, queries)
+            scales[query] = 1 / _softmax(kv, queries, query, scales[query] * op.scale, visible)
+        _mix(kv, queries)
         for query in range(count):
             offset, member = divmod(first + query, group)
             target = floats(op.target) + (block.first_row + offset) * op.target_stride

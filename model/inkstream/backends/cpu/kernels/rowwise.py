@@ -2,10 +2,9 @@
 
 import math
 
-from inkstream.backends.cpu.formats import groups
-from inkstream.backends.cpu.formats.operands import quantize_operand, read_weights
-from inkstream.backends.cpu.formats.panels import row_of
-from inkstream.backends.cpu.formats.quantize import ACTIVATIONS
+from inkstream.backends.cpu.formats.layout import row_of
+from inkstream.backends.cpu.formats.quantize import Side
+from inkstream.backends.cpu.formats.registry import quantize_row, unpack_row
 from inkstream.backends.cpu.records import ActivationCode, Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
 from inkstream.backends.cpu.simd.maths import exact_gelu, silu, tanh_gelu
@@ -27,10 +26,14 @@ from inkstream.backends.cpu.simd.vectors import (
 @kernel
 def embed(op: Record, state: Record, block: Record) -> None:
     """A token's vector is read back from the packed matrix, which a tied head shares."""
-    width = op.outputs
+    matrix, width = op.matrix, op.outputs
     for offset in range(block.rows):
         target = floats(op.target) + (block.first_row + offset) * op.target_stride
-        read_weights(op.matrix, int32s(state.tokens)[block.first_row + offset], target)
+        token = int32s(state.tokens)[block.first_row + offset]
+        unpack_row(matrix, token, target)
+        scale = floats(matrix.scales)[token]
+        for column in range(width):
+            target[column] *= scale * floats(matrix.smoothing)[column]
         if op.position_table:
             position = floats(op.position_table) + (block.position + offset) * width
             for column in range(width):
@@ -71,27 +74,27 @@ def _activate(op: Record, row: Pointer, width: int, target: Pointer) -> None:
         store(target + start, values * load(row + (width + start)) if op.gated else values)
 
 
-def scratch_bytes(inputs: int) -> int:
-    """What one thread needs for `quantize_row`."""
-    return 4 * (padded(inputs) + groups.work_size(inputs))
+def scratch_bytes(matrix: Record) -> int:
+    """What one thread needs for `prepare_row`."""
+    return int(4 * (padded(matrix["inputs"]) + matrix["work_size"]))
 
 
 @kernel
-def quantize_row(op: Record, state: Record, row: int, scratch: int) -> None:
-    """Make a row ready for `multiply`."""
+def prepare_row(op: Record, state: Record, row: int, scratch: int) -> None:
+    """Norm or activate a row, and quantize it for `multiply`."""
     source = floats(op.source) + row * op.source_stride
     if op.norm_weight:
         normalize(op, source, op.inputs, floats(scratch))
         source = floats(scratch)
         for start in range(0, op.inputs, LANES):
-            store(source + start, load(source + start) * load(floats(op.matrix.damping) + start))
+            store(source + start, load(source + start) * load(floats(op.matrix.smoothing) + start))
     elif op.activation:
         _activate(op, source, op.inputs, floats(scratch))
         source = floats(scratch)
     target = row_of(int16s(state.quantized), op.matrix.row_size, row)
     work = floats(scratch) + padded(op.inputs)
-    scale, surplus = quantize_operand(op.matrix, source, ACTIVATIONS, target, work)
-    floats(state.quantized_scales)[row], int32s(state.surpluses)[row] = scale, surplus
+    scale, correction = quantize_row(op.matrix, source, Side.ACTIVATIONS, target, work)
+    floats(state.quantized_scales)[row], int32s(state.corrections)[row] = scale, correction
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Packs the weights, and records the inference pass as instructions for the kernels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from inkstream.backends.cpu.formats.packing import Matrix, pack
+from inkstream.backends.cpu.formats.packing import pack
 from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
 from inkstream.backends.cpu.records import INSTRUCTION, ActivationCode, Kind, Record, new_record
 from inkstream.backends.cpu.runtime.arena import Arena
@@ -37,9 +38,11 @@ class Recorder:
 
     device = "cpu"
 
-    def __init__(self, spec: ModelSpec, precision: int, max_rows: int, arena: Arena) -> None:
+    def __init__(
+        self, spec: ModelSpec, bits_of: Callable[[str], int], max_rows: int, arena: Arena
+    ) -> None:
         self._kv_offsets = layer_offsets(spec)
-        self._precision = precision
+        self._bits_of = bits_of
         self._max_rows = max_rows
         self._arena = arena
         self._keep = cache(arena.keep)  # layers share their RoPE tables
@@ -51,10 +54,10 @@ class Recorder:
         self._record(Kind.DRAW, logits, **logits.as_source())
         return np.array(self._instructions, INSTRUCTION)
 
-    def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Matrix:
-        return pack(weight, norm, self._precision, self._arena)
+    def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Record:
+        return pack(weight, norm, self._bits_of(name), self._arena)
 
-    def embed(self, tokens: Matrix, positions: Tensor | None) -> Rows:
+    def embed(self, tokens: Record, positions: Tensor | None) -> Rows:
         x = self._rows("residual", tokens.inputs, drawn_only=False)
         self._record(
             Kind.EMBED,
@@ -65,7 +68,7 @@ class Recorder:
         )
         return x
 
-    def linear(self, x: Rows, layer: Linear[Matrix], residual: Rows | None = None) -> Rows:
+    def linear(self, x: Rows, layer: Linear[Record], residual: Rows | None = None) -> Rows:
         y = residual or self._rows("product", layer.matrix.outputs, x.drawn_only)
         mlp = x.activation
         self._record(
@@ -115,7 +118,7 @@ class Recorder:
         self._record(Kind.KEEP_DRAWN, kept, **x.as_source(), **kept.as_target())
         return kept
 
-    def _record(self, kind: Kind, over: Rows, **fields: float | Matrix) -> None:
+    def _record(self, kind: Kind, over: Rows, **fields: object) -> None:
         record = new_record(INSTRUCTION, kind=kind, drawn_only=over.drawn_only, **fields)
         self._instructions.append(record)
 

@@ -26,7 +26,7 @@ def store(
     qkv: tl.tensor,
     count: tl.tensor,
     positions: tl.tensor,
-    page_tables: tl.tensor,
+    block_tables: tl.tensor,
     pages: tl.tensor,
     query_weight: tl.tensor,
     query_bias: tl.tensor,
@@ -48,18 +48,20 @@ def store(
     if row >= tl.load(count):
         return
     position = tl.load(positions + row)
-    page = tl.load(pages + tl.load(page_tables + row) + position // PAGE_SIZE)
+    page = tl.load(pages + tl.load(block_tables + row) + position // PAGE_SIZE)
     if rotations is not None:
         rotations += position * size
 
     head, columns = tl.arange(0, head_tile)[:, None], tl.arange(0, size_tile)[None, :]
     is_query, is_key = (head < heads) & (columns < size), (head < key_heads) & (columns < size)
     source = qkv + (row * (heads + 2 * key_heads) + head) * size
-    query = _turned(
+    query = _with_rope(
         source, columns, is_query, query_weight, query_bias, rotations, size, centered, epsilon
     )
     source += heads * size
-    key = _turned(source, columns, is_key, key_weight, key_bias, rotations, size, centered, epsilon)
+    key = _with_rope(
+        source, columns, is_key, key_weight, key_bias, rotations, size, centered, epsilon
+    )
     value = tl.load(source + key_heads * size + columns, is_key, 0.0)
 
     write(queries + (row * heads + head) * size + columns, query, is_query, False)
@@ -78,7 +80,7 @@ def attend(
     block_count: tl.tensor,
     block_starts: tl.tensor,
     positions: tl.tensor,
-    page_tables: tl.tensor,
+    block_tables: tl.tensor,
     pages: tl.tensor,
     scale: tl.tensor,
     add: tl.constexpr,
@@ -100,7 +102,7 @@ def attend(
         first_row = tl.load(block_starts + block)
         rows = tl.load(block_starts + block + 1) - first_row
         start = tl.load(positions + first_row)
-        own_pages = pages + tl.load(page_tables + first_row)
+        own_pages = pages + tl.load(block_tables + first_row)
         position, stop = start + lanes // group, start + rows
         real = (position < stop) & (position >= split * SEGMENT)
         head = (first_row + lanes // group) * heads + key_head * group + lanes % group
@@ -174,12 +176,12 @@ def _key_address(
     size: tl.constexpr,
 ) -> tl.tensor:
     """In 64 bits, since one layer's pool can hold more than 2^31 numbers."""
-    leaf = page.to(tl.int64) * key_heads + key_head
-    return pool + (leaf * 2 * PAGE_SIZE + position % PAGE_SIZE) * size
+    kv_block = page.to(tl.int64) * key_heads + key_head
+    return pool + (kv_block * 2 * PAGE_SIZE + position % PAGE_SIZE) * size
 
 
 @jit
-def _turned(
+def _with_rope(
     source: tl.tensor,
     columns: tl.tensor,
     mask: tl.tensor,
@@ -190,7 +192,7 @@ def _turned(
     centered: tl.constexpr,
     epsilon: tl.constexpr,
 ) -> tl.tensor:
-    """The heads at `source`, normed if there is a `weight` and turned if there is a `rotation`."""
+    """The heads at `source`, after the norm and RoPE, each of which may be None."""
     values = tl.load(source + columns, mask, 0.0)
     if weight is not None:
         values = normalized(values, columns, weight, bias, size, centered, epsilon)

@@ -1,21 +1,17 @@
-"""How a matrix, and the quantized rows that multiply it, lie in memory.
+"""The layout that all formats share, in units of int16.
 
-A panel is the weights of 16 outputs. One line of it holds a pair of int16 for each, which is what
-a single multiply-and-add instruction takes. A panel's lines are dealt out over planes that lie far
-apart, because several long streams draw more from memory than one does:
+A panel is the weights of 16 outputs. A line of it holds a pair of columns for each, which is what
+one multiply-and-add instruction takes. A panel's lines are dealt out over planes that lie far
+apart, because several long streams draw more from memory than one does. Activations are
+multiplied a tile of rows at a time, and a tile's rows are interleaved to make one stream.
 
     weights [PLANES, panels, columns / 16, 16 outputs, 2 columns]
-
-Rows are multiplied a tile at a time, and those of a tile take turns, so that they are one stream:
-
-    rows [tiles, columns / 16, TILE, 16]
-
-At 16 bits, a column is an input. For 8 bits, see `groups.py`.
+    quantized rows [tiles, row_size / 16, TILE, 16]
 """
 
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import inlined
-from inkstream.backends.cpu.simd.pointers import Pointer, int16s
+from inkstream.backends.cpu.simd.pointers import Pointer, int16s, uint8s
 from inkstream.backends.cpu.simd.vectors import LANES, padded
 
 LINE = 2 * LANES
@@ -34,6 +30,12 @@ def plane_size(outputs: int, columns: int) -> int:
 @inlined
 def panel_of(matrix: Record, output: int) -> Pointer:
     return int16s(matrix.weights) + output // LANES * (matrix.columns * LANES // PLANES)
+
+
+@inlined
+def extras_of(matrix: Record, output: int) -> Pointer:
+    """The bytes that a format keeps beside the panel of `output`."""
+    return uint8s(matrix.extras) + output // LANES * LANES * matrix.extra_bytes
 
 
 @inlined

@@ -1,0 +1,55 @@
+"""What a weight format must define, and kernels that call the format of the matrix at hand."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from inkstream.backends.cpu.formats import int8, int16
+from inkstream.backends.cpu.formats.loops import Panel
+from inkstream.backends.cpu.formats.quantize import Side
+from inkstream.backends.cpu.records import Record
+from inkstream.backends.cpu.simd.compiler import inlined
+from inkstream.backends.cpu.simd.pointers import Pointer
+
+
+class Format(Protocol):
+    """A module with these functions. All but `sizes` are kernels."""
+
+    def sizes(self, inputs: int) -> dict[str, int]:
+        """The `columns` and `row_size` of a `MATRIX`, and any `extra_bytes` and `work_size`."""
+
+    def quantize_row(
+        self, matrix: Record, row: Pointer, side: Side, target: Pointer, work: Pointer
+    ) -> tuple[float, int]:
+        """Write floats [inputs] as a quantized row, and return its scale and its correction."""
+
+    def pack_row(self, matrix: Record, output: int, row: Pointer) -> None:
+        """Put a quantized row of weights in its panel."""
+
+    def unpack_row(self, matrix: Record, output: int, target: Pointer) -> None:
+        """Read it back as floats [inputs], without its scale."""
+
+    def multiply_panel(
+        self, matrix: Record, panel: Panel, x: Pointer, rows: int, sums: Pointer
+    ) -> None:
+        """Write int32 [rows, 16]: quantized rows times a panel, plus both sides' corrections."""
+
+
+FORMATS: dict[int, Format] = {16: int16, 8: int8}
+"""By the bits of a weight."""
+
+
+def _dispatch(name: str, formats: list[int]) -> Callable[..., Any]:
+    bits, *others = formats
+    own: Callable[..., Any] = getattr(FORMATS[bits], name)
+    if not others:
+        return own
+    other = _dispatch(name, others)
+    return inlined(
+        lambda matrix, *rest: own(matrix, *rest) if matrix.bits == bits else other(matrix, *rest)
+    )
+
+
+quantize_row, pack_row, unpack_row, multiply_panel = (
+    _dispatch(name, [*FORMATS])
+    for name in ("quantize_row", "pack_row", "unpack_row", "multiply_panel")
+)
