@@ -19,8 +19,7 @@ def in_child(check):
 
 def load(precision):
     import inkstream
-    from inkstream.forks import fork_safe
-    return fork_safe()(inkstream.load)(sys.argv[1], device="cpu", precision=precision, threads=2)
+    return inkstream.load(sys.argv[1], device="cpu", precision=precision, threads=2)
 
 def answer(model):
     return model.generate([1, 2, 3], seed=1, logprobs=2, ignore_eos=True).tokens

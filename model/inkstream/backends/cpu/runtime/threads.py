@@ -30,7 +30,8 @@ class Team:
 
     def __init__(self, threads: int, *records: Records) -> None:
         self._board = np.zeros(BOARD_SIZE, np.int64)
-        self._work: Callable[[int], None] = partial(work, *records, self._board.ctypes.data)
+        arguments: tuple[Records, ...] = (*records, self._board.ctypes.data)
+        self._work: Callable[[int], None] = partial(work, *arguments)
         self._work(0)  # an empty step, which compiles the kernels or loads them
         self._governor = Governor(threads)
         self._busy_seconds = 0.0
