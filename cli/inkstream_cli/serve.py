@@ -3,7 +3,7 @@
 import gc
 import logging
 import math
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,7 +14,7 @@ from inkstream_cli.flags import MODEL_HELP, DeviceFlag, PrecisionFlag, ThreadsFl
 from inkstream_server.app import create_app
 from inkstream_server.hosting.log_writer import logging_in_background
 from inkstream_server.hosting.server import bind, create_server, exiting_on_sigterm, listen, url_of
-from inkstream_server.settings import PrefixCache, Settings, parse_keys, parse_origin
+from inkstream_server.settings import Settings, parse_keys
 
 logger = logging.getLogger(__name__)
 
@@ -51,14 +51,20 @@ def serve(
         float, setting("drain-seconds", "How long requests may go on after SIGTERM.", min=0)
     ] = 30,
     prefix_cache: Annotated[
-        PrefixCache, setting("prefix-cache", "auto: within each API key, or on loopback.")
+        Literal["auto", "on", "off"],
+        setting("prefix-cache", "auto: within each API key, or on loopback."),
     ] = "auto",
 ) -> None:
     """Serve a model over HTTP."""
     if not math.isfinite(drain_seconds):
         raise InkstreamError("--drain-seconds is not a finite number. Give one, such as 30")
-    origins = tuple(map(parse_origin, cors_origins or ()))
-    settings = Settings(host, parse_keys(api_keys), origins, prefix_cache, drain_seconds)
+    settings = Settings(
+        host=host,
+        api_keys=parse_keys(api_keys),
+        cors_origins=tuple(cors_origins or ()),
+        prefix_cache=prefix_cache,
+        drain_seconds=drain_seconds,
+    )
     with (
         exiting_on_sigterm(),
         bind(host, port) as listener,

@@ -8,17 +8,17 @@ import logging
 from typing import Self
 
 import ray
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 from ray import serve
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inkstream.errors import EngineError, InkstreamError
 from inkstream.language_model import load
-from inkstream.settings import DEFAULT_MODEL, MAX_BATCH, Precision
+from inkstream.settings import DEFAULT_MODEL, MAX_BATCH, LoadSettings
 from inkstream_server.app import create_app
 from inkstream_server.http.request_log import ID_HEADER
-from inkstream_server.settings import PrefixCache, Settings, parse_keys, parse_origin
+from inkstream_server.settings import MAX_QUEUE, AppSettings, Settings, parse_keys
 
 UNKNOWN_HOST = "0.0.0.0"
 """A replica cannot see where Ray's proxy listens, so it assumes that strangers can reach it."""
@@ -26,27 +26,21 @@ HEALTH_CHECK_SECONDS = 2
 """Ray routes to a replica until it has failed three checks."""
 
 
-class Arguments(BaseModel):
+class Arguments(LoadSettings, AppSettings):
     """The `args` of a Ray Serve config. Keys are not among them, as Ray shows these to all."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     model: str = DEFAULT_MODEL
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt = 1
     cpus: PositiveInt = 1
     gpu: bool = False
-    precision: Precision = 16
-    max_batch: PositiveInt | None = None
-    max_queue: NonNegativeInt = 256
-    kv_cache_mb: PositiveInt | None = None
+    max_queue: NonNegativeInt = MAX_QUEUE
     require_key: bool = True
-    cors_origins: tuple[str, ...] = ()
-    prefix_cache: PrefixCache = "auto"
-    drain_seconds: NonNegativeInt = 30
 
     @model_validator(mode="after")
-    def _check_replicas(self) -> Self:
+    def _check_resources(self) -> Self:
+        if self.model_fields_set & {"device", "threads"}:
+            raise ValueError("device and threads follow from what Ray reserves. Set gpu and cpus")
         if self.min_replicas > self.max_replicas:
             raise ValueError(f"max_replicas must be at least min_replicas, {self.min_replicas}")
         return self
@@ -63,8 +57,8 @@ class Arguments(BaseModel):
                 "INKSTREAM_API_KEY is not set on this Ray node. Set it before Ray starts there, "
                 "or put 'require_key: false' in args"
             )
-        origins = tuple(map(parse_origin, self.cors_origins))
-        return Settings(UNKNOWN_HOST, keys, origins, self.prefix_cache)
+        chosen = self.model_dump(include=set(AppSettings.model_fields))
+        return Settings(host=UNKNOWN_HOST, api_keys=keys, **chosen)
 
 
 class Replica:
@@ -74,15 +68,12 @@ class Replica:
         # What Ray reserved, which a config's `ray_actor_options` may have changed.
         context = ray.get_runtime_context()
         reserved = context.get_assigned_resources()  # type: ignore[no-untyped-call]
-        self._model = load(
-            arguments.model,
-            device="cuda" if reserved.get("GPU") else "cpu",
-            precision=arguments.precision,
-            threads=max(1, int(reserved.get("CPU", 0))),
-            max_batch=arguments.batch,
-            max_queue=arguments.max_queue,
-            kv_cache_mb=arguments.kv_cache_mb,
-        )
+        chosen = arguments.model_dump(include=set(LoadSettings.model_fields)) | {
+            "device": "cuda" if reserved.get("GPU") else "cpu",
+            "threads": max(1, int(reserved.get("CPU", 0))),
+            "max_batch": arguments.batch,
+        }
+        self._model = load(arguments.model, **chosen)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         name = serve.get_replica_context().replica_id.unique_id

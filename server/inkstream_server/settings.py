@@ -1,12 +1,23 @@
 """What an operator decides about the HTTP side, and the limits that are fixed."""
 
+import json
 import os
 import re
-from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+)
 
 from inkstream.errors import InkstreamError
+from inkstream.options import GenerateOptions
 
 MAX_HEAD_BYTES = 64 * 2**10
 """Of the request line and the headers."""
@@ -21,22 +32,80 @@ MAX_JSON_VALUES = 2**20
 """In all the lists and objects of one body."""
 MAX_SEQUENCES = 256
 """In one request."""
+MAX_QUEUE = 256
+"""The default `max_queue` of a server. The library sets no bound."""
 SHORTEST_LISTED_KEY = 16
 CLIENT_TIMEOUT_SECONDS = 30.0
 """To send the headers, to send the body, and to go without reading an answer."""
-KEEP_ALIVE_SECONDS = 10.0
+HEARTBEAT_SECONDS = 10.0
 """The longest that a stream is silent."""
 
-PrefixCache = Literal["auto", "on", "off"]
+
+def _parse_origin(given: str) -> str:
+    """As a browser spells it. Anything else would be accepted and then never match."""
+    origin = given.lower().rstrip("/")
+    if not re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[^/?#*\s]+", origin):
+        raise ValueError(f"{given!r} is not an origin. Write it as https://example.com, or as *")
+    return origin
 
 
-@dataclass(frozen=True)
-class Settings:
+def _parse_assignments(given: object) -> object:
+    """A list of OPTION=VALUE as a dict. A value is JSON, or else the text itself."""
+    if not isinstance(given, list | tuple):
+        return given
+    options = {}
+    for assignment in given:
+        name, equals, value = str(assignment).partition("=")
+        if not equals:
+            raise ValueError(f"{name!r} has no value. Write OPTION=VALUE, as in temperature=0.7")
+        try:
+            options[name] = json.loads(value)
+        except ValueError:
+            options[name] = value
+    return options
+
+
+class AppSettings(BaseModel):
+    """What applies wherever the app runs, be it under `inkstream serve` or Ray."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    defaults: Annotated[dict[str, Any], BeforeValidator(_parse_assignments)] = {}
+    """OPTION=VALUE, such as temperature=0.7, for requests that leave that option out."""
+    cors_origins: tuple[Annotated[str, AfterValidator(_parse_origin)], ...] = ()
+    """Allow web pages from here."""
+    prefix_cache: Literal["auto", "on", "off"] = "auto"
+    """auto: within each API key, or on loopback."""
+    drain_seconds: float = Field(default=30, ge=0)
+    """How long requests may go on after SIGTERM."""
+
+    @field_validator("defaults")
+    @classmethod
+    def _check_defaults(cls, defaults: dict[str, Any]) -> dict[str, Any]:
+        for name in defaults:
+            if name not in GenerateOptions.model_fields:
+                known = ", ".join(GenerateOptions.model_fields)
+                raise ValueError(f"{name!r} is not an option. These are: {known}")
+        try:
+            GenerateOptions(**defaults)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            message = problem["msg"].removeprefix("Value error, ")
+            raise ValueError(": ".join([*map(str, problem["loc"][:1]), message])) from None
+        return defaults
+
+
+class Settings(AppSettings):
     host: str = "127.0.0.1"
-    api_keys: tuple[str, ...] = ()
-    cors_origins: tuple[str, ...] = ()
-    prefix_cache: PrefixCache = "auto"
-    drain_seconds: float = 30
+    """The address to listen on."""
+    port: int = Field(default=8000, ge=0, le=65535)
+    """0 picks a free one."""
+    api_keys: tuple[str, ...] = Field(default=(), repr=False)
+    """Require this key. Or set INKSTREAM_API_KEY."""
+    keep_alive_seconds: int = Field(default=75, ge=1)
+    """How long an idle connection stays open. Keep it above a load balancer's own."""
 
     @property
     def shares_prefixes(self) -> bool:
@@ -69,13 +138,3 @@ def parse_keys(flags: list[str] | None = None) -> tuple[str, ...]:
             f"or several of at least {SHORTEST_LISTED_KEY} characters"
         )
     return tuple(keys)
-
-
-def parse_origin(given: str) -> str:
-    """As a browser spells it. Anything else would be accepted and then never match."""
-    origin = given.lower().rstrip("/")
-    if not re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[^/?#*\s]+", origin):
-        raise InkstreamError(
-            f"--cors-origin {given!r} is not an origin. Write it as https://example.com, or as *"
-        )
-    return origin

@@ -176,7 +176,7 @@ def test_a_client_that_stops_reading_is_dropped_and_its_work_is_cancelled(client
 
 
 def test_a_waiting_stream_gets_comments_and_outlives_the_timeout(client, impatient, monkeypatch):
-    monkeypatch.setattr(streaming, "KEEP_ALIVE_SECONDS", 0.1)
+    monkeypatch.setattr(streaming, "HEARTBEAT_SECONDS", 0.1)
     gate.allow(0)
     with client.stream("POST", "/generate", json={"prompt": "a", "stream": True}) as response:
         assert response.headers["X-Accel-Buffering"] == "no"

@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Scope, Send
 from inkstream.results import Completion, Token
 from inkstream_server.http.request_log import note_failure
 from inkstream_server.serving.job import Job
-from inkstream_server.settings import KEEP_ALIVE_SECONDS
+from inkstream_server.settings import HEARTBEAT_SECONDS
 
 KEEP_ALIVE = ": keep-alive\n\n"
 LONGEST_WRITE = 64 * 2**10
@@ -65,10 +65,10 @@ class EventStream(Response):
 
     def _keep_alive(self) -> None:
         """One timer that tokens never touch: when it fires, it works out when to fire next."""
-        remaining = self._written_at + KEEP_ALIVE_SECONDS - self._loop.time()
+        remaining = self._written_at + HEARTBEAT_SECONDS - self._loop.time()
         if remaining <= 0:
             self._job.nudge()
-            remaining = KEEP_ALIVE_SECONDS
+            remaining = HEARTBEAT_SECONDS
         self._timer = self._loop.call_later(remaining, self._keep_alive)
 
 
