@@ -69,22 +69,29 @@ def contenders(peers: Path, model: str) -> list[Contender]:
 
 
 @contextmanager
-def _server(command: list[str | Path], api: Api) -> Iterator[Timer]:
+def listening(command: list[str | Path]) -> Iterator[str]:
+    """Start a server on a free port of loopback, and give its URL once it is healthy."""
     with bind("127.0.0.1", 0) as probe:
         port = probe.getsockname()[1]
-    target = Target(f"http://127.0.0.1:{port}", api, "model")
-
-    def timer(workload: Workload, text: list[int]) -> Timing:
-        figures = uvloop.run(measure(target, workload, text))
-        return Timing(figures.tokens_per_second, figures.first_token_ms)
-
+    url = f"http://127.0.0.1:{port}"
     command = [*command, "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            _await_health(target.url, server)
-            yield timer
+            _await_health(url, server)
+            yield url
         finally:
             server.terminate()
+
+
+@contextmanager
+def _server(command: list[str | Path], api: Api) -> Iterator[Timer]:
+    with listening(command) as url:
+
+        def timer(workload: Workload, text: list[int]) -> Timing:
+            figures = uvloop.run(measure(Target(url, api, "model"), workload, text))
+            return Timing(figures.tokens_per_second, figures.first_token_ms)
+
+        yield timer
 
 
 def _await_health(url: str, server: subprocess.Popen[bytes]) -> None:
