@@ -17,7 +17,6 @@ from inkstream.forks import fork_safe
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.settings import DEFAULT_MODEL, LoadSettings
-from inkstream.spec import spec_of
 
 Prompt = str | list[int]
 _Submit = Callable[[OnToken | None], Future[Completion]]
@@ -110,6 +109,6 @@ def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
     """Load a folder or a Hugging Face model. Keyword arguments are fields of `LoadSettings`."""
     max_queue = LoadSettings.checked(**settings).max_queue
     checkpoint = read_checkpoint(name)
-    backend = create_backend(spec_of(checkpoint.config), checkpoint.weights, **settings)
-    card = ModelCard(chat_defaults=checkpoint.sampling_defaults, slides=checkpoint.slides)
+    backend = create_backend(checkpoint.spec, checkpoint.weights, **settings)
+    card = ModelCard(checkpoint.revision, checkpoint.sampling_defaults, checkpoint.slides)
     return LanguageModel(str(name), Engine(backend, checkpoint.tokenizer, max_queue), card)

@@ -119,3 +119,15 @@ def test_files_beside_a_model_stay_until_its_vocabulary_changes(published):
     assert conventions(published)[3:] == before[3:]
     write_checkpoint(published, GPT(config), character_tokenizer("abcdefghijklmnop"))
     assert conventions(published) == [{}, None, (), None, None, {}]
+
+
+def test_saving_again_replaces_what_it_wrote_and_keeps_what_a_user_wrote(tmp_path, published):
+    def save(source):
+        checkpoint = read_checkpoint(source)
+        write_checkpoint(tmp_path / "tuned", GPT(checkpoint.config), checkpoint.tokenizer.raw)
+        return conventions(tmp_path / "tuned")
+
+    save_random(plain := tmp_path / "plain", "llama")
+    assert [save(published), save(plain)] == [conventions(published), conventions(plain)]
+    (tmp_path / "tuned/tokenizer_config.json").write_text('{"chat_template": "my own"}')
+    assert save(published)[3] == "my own"

@@ -13,12 +13,10 @@ from pathlib import Path
 import tokenizers
 
 from inkstream.checkpoints.files import (
-    CHAT_TEMPLATE,
     COMPANIONS,
     GENERATION_CONFIG,
     TOKENIZER,
     TOKENIZER_CONFIG,
-    TOOL_TEMPLATE,
     Settings,
     current,
     json_bytes,
@@ -37,6 +35,7 @@ class _Note:
     """The tokens that the files rely on. With another vocabulary, they would be wrong."""
 
 
+_MARK = "written_by_inkstream"
 _ATTRIBUTE = "inkstream_note"
 _notes_by_config: dict[int, _Note] = {}  # by identity: different models can have equal configs
 
@@ -51,35 +50,29 @@ def remember(config: GptConfig, tokenizer: Tokenizer, sampling_defaults: Setting
 def companion_files(
     folder: Path, config: GptConfig, tokenizer: Tokenizer | tokenizers.Tokenizer
 ) -> dict[str, bytes]:
-    """The model's own, over any that are in `folder` already and still suit the vocabulary."""
+    """Those that somebody else put in `folder` are kept, unless a whole `Tokenizer` is given."""
     raw = tokenizer.raw if isinstance(tokenizer, Tokenizer) else tokenizer
     note = getattr(raw, _ATTRIBUTE, None) or _notes_by_config.get(id(config))
     if isinstance(tokenizer, Tokenizer):  # as it is now, since a caller may have changed it
-        note = _note(tokenizer, note.sampling_defaults if note else {})
-    files = _still_valid(current(folder), raw)
-    if note and all(raw.id_to_token(token) == text for token, text in note.tokens.items()):
-        files |= note.files
-    return files
+        return _note(tokenizer, note.sampling_defaults if note else {}).files
+    present = _still_valid(current(folder), raw)
+    if note is None or any(raw.id_to_token(token) != text for token, text in note.tokens.items()):
+        return present
+    return note.files | {name: data for name, data in present.items() if _MARK.encode() not in data}
 
 
 def _note(tokenizer: Tokenizer, sampling_defaults: Settings) -> _Note:
     begin, ends = tokenizer.begin_token, tokenizer.end_tokens
-    generation = sampling_defaults | {"bos_token_id": begin, "eos_token_id": ends}
-    # An added_tokens_decoder, even an empty one, says that tokenizer.json has all the tokens.
-    named = {**tokenizer.named_tokens, "added_tokens_decoder": {}}
-    files = {}
-    if ends or begin is not None or sampling_defaults:
-        files[GENERATION_CONFIG] = json_bytes(generation)
-    if tokenizer.named_tokens:
-        files[TOKENIZER_CONFIG] = json_bytes(named)
-    templates = {CHAT_TEMPLATE: tokenizer.chat_template, TOOL_TEMPLATE: tokenizer.tool_template}
-    files |= {name: text.encode() for name, text in templates.items() if text is not None}
-    used = {begin, *ends, *tokenizer.special_tokens}
-    return _Note(
-        files,
-        sampling_defaults,
-        {token: tokenizer.raw.id_to_token(token) for token in used if token is not None},
-    )
+    templates = {"default": tokenizer.chat_template, "tool_use": tokenizer.tool_template}
+    listed = [{"name": name, "template": text} for name, text in templates.items() if text]
+    contents = {
+        GENERATION_CONFIG: {**sampling_defaults, "bos_token_id": begin, "eos_token_id": ends},
+        TOKENIZER_CONFIG: {**tokenizer.named_tokens, "chat_template": listed or None},
+    }
+    files = {name: json_bytes(settings | {_MARK: True}) for name, settings in contents.items()}
+    used = {token for token in (begin, *ends, *tokenizer.special_tokens) if token is not None}
+    tokens = {token: tokenizer.raw.id_to_token(token) for token in used}
+    return _Note(files, sampling_defaults, tokens)
 
 
 def _still_valid(folder: Path, raw: tokenizers.Tokenizer) -> dict[str, bytes]:
