@@ -15,21 +15,26 @@ def split_heads(qkv: Tensor, spec: AttentionSpec) -> tuple[Tensor, Tensor, Tenso
 
 
 def causal_attention(
-    queries: Tensor, keys: Tensor, values: Tensor, scale: float, dropout: float = 0.0
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    scale: float,
+    dropout: float = 0.0,
+    window: int | None = None,
 ) -> Tensor:
     """Attend from the last T of P + T positions. [B, H, T, D] -> [B, T, H x D]."""
     count, total = queries.shape[-2], keys.shape[-2]
     visible = None
-    if 1 < count < total:  # torch's own causal mask assumes that nothing is cached
+    if window or 1 < count < total:  # torch's own causal mask assumes that nothing is cached
         everything = torch.ones(count, total, dtype=torch.bool, device=queries.device)
-        visible = everything.tril(total - count)
+        visible = everything.tril(total - count).triu(total - count - (window or total) + 1)
     mixed = scaled_dot_product_attention(
         queries,
         keys,
         values,
         attn_mask=visible,
         dropout_p=dropout,
-        is_causal=count == total,
+        is_causal=visible is None and count == total,
         scale=scale,
         enable_gqa=queries.shape[-3] != keys.shape[-3],
     )

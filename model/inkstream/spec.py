@@ -41,6 +41,7 @@ class AttentionSpec:
     qkv_bias: bool
     projection: bool  # without one, the heads are added straight to the residual stream
     projection_bias: bool
+    window: int | None = None  # a query sees only this many positions, its own included
 
 
 @dataclass(frozen=True)

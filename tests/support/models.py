@@ -88,6 +88,12 @@ def module_and_spec(variant):
     return random_gpt(VARIANTS[variant]).requires_grad_(False), spec_of(VARIANTS[variant])
 
 
+def with_windows(spec, *windows):
+    layers = zip(spec.layers, windows, strict=True)
+    layers = (replace(layer, mixer=replace(layer.mixer, window=own)) for layer, own in layers)
+    return replace(spec, layers=tuple(layers))
+
+
 def byte_tokenizer():
     """A byte-level `tokenizers.Tokenizer` with no merges, and GPT-2's end-of-text token."""
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())

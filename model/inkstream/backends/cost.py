@@ -6,7 +6,7 @@ A budget that is counted and not timed makes scheduling the same on every run.
 from dataclasses import dataclass
 from typing import Self
 
-from inkstream.spec import LayerSpec, ModelSpec
+from inkstream.spec import AttentionSpec, LayerSpec, ModelSpec
 
 ATTENTION_OVERHEAD = 1.6
 """How much longer a multiply-add takes in attention than in a matrix product."""
@@ -27,24 +27,35 @@ class StepCost:
     """For each row and each position that it sees."""
     read: int = 0
     """For each position that a span sees, however many rows it has."""
+    windows: tuple[tuple[int, int, int], ...] = ()
+    """Each sliding window's length, with its layers' shares of `attend` and of `read`."""
 
     @classmethod
     def of(cls, spec: ModelSpec, budget: int) -> Self:
         row = sum(_weights(layer, spec.dimension) for layer in spec.layers)
         mixers = [layer.mixer for layer in spec.layers]
-        attend = ATTENTION_OVERHEAD * sum(2 * each.heads * each.head_size for each in mixers)
-        read = READ_COST * sum(2 * each.key_heads * each.head_size for each in mixers)
+        windows = tuple(
+            (window, *_attention([each for each in mixers if each.window == window]))
+            for window in {each.window for each in mixers if each.window}
+        )
         draw = spec.vocab_size * spec.dimension
-        return cls(max(budget, FEWEST_ROWS * row), row, draw, int(attend), read)
+        return cls(max(budget, FEWEST_ROWS * row), row, draw, *_attention(mixers), windows)
 
     def of_span(self, position: int, rows: int, draws: int) -> int:
-        per_row = self.row + position * self.attend
-        return position * self.read + rows * per_row + draws * self.draw
+        cost = position * (self.read + rows * self.attend) + rows * self.row + draws * self.draw
+        for window, attend, read in self.windows:
+            cost -= max(0, position - window) * (read + rows * attend)
+        return cost
 
     def rows_within(self, budget: int, position: int, drawn: bool) -> int:
         """The longest span from `position` that `budget` pays for. `drawn` is for every row."""
-        per_row = self.row + position * self.attend + drawn * self.draw
-        return (budget - position * self.read) // per_row
+        reading = self.of_span(position, 0, 0)
+        return (budget - reading) // (self.of_span(position, 1, drawn) - reading)
+
+
+def _attention(mixers: list[AttentionSpec]) -> tuple[int, int]:
+    attend = ATTENTION_OVERHEAD * sum(2 * each.heads * each.head_size for each in mixers)
+    return int(attend), READ_COST * sum(2 * each.key_heads * each.head_size for each in mixers)
 
 
 def _weights(layer: LayerSpec, dimension: int) -> int:

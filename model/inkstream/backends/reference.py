@@ -72,12 +72,18 @@ class ReferenceBackend:
         spans, kv = self._step.spans, self._kv[layer.layer]
         written = [slots[span.start :] for span, slots in zip(spans, self._slots, strict=True)]
         kv[:, torch.cat(written)] = torch.stack([keys, values]).transpose(1, 2)
-        mixed = []
+        mixed, window = [], layer.spec.window
         for own_queries, slots in zip(
             queries.split([len(span.tokens) for span in spans], dim=1), self._slots, strict=True
         ):
+            if window:
+                slots = slots[-(own_queries.shape[1] + window - 1) :]
             keys, values = kv[:, None, slots].transpose(2, 3)  # [1, H, P + T, D]
-            mixed.append(causal_attention(own_queries[None], keys, values, layer.spec.scale)[0])
+            mixed.append(
+                causal_attention(own_queries[None], keys, values, layer.spec.scale, window=window)[
+                    0
+                ]
+            )
         return torch.cat(mixed) if residual is None else residual + torch.cat(mixed)
 
     def keep_drawn(self, x: Tensor) -> Tensor:

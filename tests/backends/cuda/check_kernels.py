@@ -11,6 +11,7 @@ from torch.nn.functional import linear
 from inkstream import GenerateOptions, generate
 from inkstream.backends.cuda import messages
 from inkstream.backends.cuda.backend import KV_SHARE, CudaBackend
+from inkstream.backends.cuda.messages import SEGMENT
 from inkstream.backends.cuda.operations import SAMPLER_TILE, Operations, Rows
 from inkstream.backends.decoder import Attention, Linear
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step, pages_for, pending_token
@@ -97,30 +98,42 @@ def test_products_are_right_and_the_same_in_both_tilings(gated):
     assert torch.equal(few, many[-3:])
 
 
-def attend_after(config, qkv, spans, first_page=0):
+def attend_after(config, qkv, spans, first_page=0, window=None):
     """Attention for the `(start, stop)` spans of one sequence, whose past is put in the pool."""
     pages = [first_page + page for page in reversed(range(pages_for(len(qkv))))]
     step = Step([Span([0] * (stop - start), start, pages) for start, stop in spans], [], [])
     bench = Bench(config, step)
     bench.ops.allocate_pool(first_page + len(pages))
-    pool, spec = bench.ops.pool[0], replace(layer_spec_of(config).mixer, scale=0.25)
+    pool, spec = bench.ops.pool[0], replace(layer_spec_of(config).mixer, scale=0.25, window=window)
     pool[first_page:] = math.nan
-    past = torch.arange(spans[0][0])
+    past = torch.arange(max(0, spans[0][0] - window + 1) if window else 0, spans[0][0])
     keys_and_values = torch.stack(split_heads(qkv[past], spec)[1:]).permute(2, 1, 0, 3)
     pool[torch.tensor(pages)[past // PAGE_SIZE], :, :, past % PAGE_SIZE] = keys_and_values.half()
     rows = qkv[spans[0][0] : spans[-1][1]]
     return bench.run(bench.ops.attend, rows, Attention(spec, 0, None, None, None))
 
 
-@pytest.mark.parametrize("edge", [64, messages.SEGMENT, 9 * messages.SEGMENT])
-def test_attention_across_an_edge_is_right_and_the_same_however_the_rows_are_cut(edge):
+@pytest.mark.parametrize(
+    ("edge", "window"),
+    [
+        (64, None),
+        (SEGMENT, None),
+        (9 * SEGMENT, None),
+        (64, 1),
+        (SEGMENT, 2),
+        (9 * SEGMENT, SEGMENT + 64),
+    ],
+)
+def test_attention_across_an_edge_is_right_and_the_same_however_the_rows_are_cut(edge, window):
     torch.manual_seed(edge)
     config = replace(ONE_LAYER, heads=3, kv_heads=1, dimension=48, max_positions=4096)
     qkv = torch.randn(edge + 3, 80)
-    together = attend_after(config, qkv, [(edge - 4, edge + 3)])
-    apart = attend_after(config, qkv, [(edge - 4, edge - 3), (edge - 3, edge), (edge, edge + 3)])
+    together = attend_after(config, qkv, [(edge - 4, edge + 3)], window=window)
+    apart = attend_after(
+        config, qkv, [(edge - 4, edge - 3), (edge - 3, edge), (edge, edge + 3)], window=window
+    )
     queries, keys, values = split_heads(qkv[None], layer_spec_of(config).mixer)
-    expected = causal_attention(queries[:, :, -7:], keys, values, 0.25)[0]
+    expected = causal_attention(queries[:, :, -7:], keys, values, 0.25, window=window)[0]
     torch.testing.assert_close(together, expected, atol=2e-3, rtol=0)
     assert torch.equal(together, apart)
 

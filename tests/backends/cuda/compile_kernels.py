@@ -22,7 +22,7 @@ from inkstream.backends.interface import Capacity
 from inkstream.checkpoints.shapes import parameter_shapes
 from inkstream.settings import MAX_BATCH
 from inkstream.spec import spec_of
-from tests.support.models import VARIANTS
+from tests.support.models import VARIANTS, with_windows
 
 MODELS = VARIANTS | {
     "gpt2-small": GptConfig(layers=2),
@@ -38,6 +38,7 @@ MODELS = VARIANTS | {
     ),
     "wide-heads": replace(VARIANTS["qwen3"], heads=32, kv_heads=1, head_dimension=256),
 }
+WINDOWS = {"llama": 100, "exact-gelu": 100}
 
 
 class CompilingGpu:
@@ -83,15 +84,16 @@ def describe(kernel):
     }
 
 
-def compile_model(config, capability):
-    gpu = CompilingGpu(capability)
+def compile_model(name, capability):
+    gpu, config = CompilingGpu(capability), MODELS[name]
+    spec = with_windows(spec_of(config), *[WINDOWS.get(name)] * config.layers)
     shapes = parameter_shapes(spec_of(config))
     weights = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
-    CudaBackend(spec_of(config), weights, Capacity(MAX_BATCH["cuda"], CHUNK_TOKENS["cuda"]), gpu)
+    CudaBackend(spec, weights, Capacity(MAX_BATCH["cuda"], CHUNK_TOKENS["cuda"]), gpu)
     return list(gpu.kernels.values())
 
 
 if __name__ == "__main__":
     for model in sys.argv[2:]:
-        for kernel in compile_model(MODELS[model], int(sys.argv[1])):
+        for kernel in compile_model(model, int(sys.argv[1])):
             print(json.dumps({"model": model, **describe(kernel)}))

@@ -66,7 +66,7 @@ INSTRUCTION = _record(
     source source_stride inputs activation gated
     target target_stride outputs accumulate
     bias norm_weight norm_bias centered
-    position_table heads key_heads head_size kv_offset
+    position_table heads key_heads head_size window kv_offset
     units first_task tasks
     """,
     "scale epsilon",

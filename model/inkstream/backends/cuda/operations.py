@@ -124,6 +124,7 @@ class Operations:
             (min(bucket.rows, MOST_BLOCKS_AT_ONCE), spec.key_heads, splits),
             *(*outputs, queries, pool, step.block_count, step.block_starts, *paging, spec.scale),
             key_heads=spec.key_heads,
+            window=spec.window,
             query_tile=_tile(heads // spec.key_heads),
             key_tile=max(16, min(64, 8192 // _tile(size))),  # by the shared memory that it takes
             num_stages=5,  # keys are found through the block table, so this buffers two tiles

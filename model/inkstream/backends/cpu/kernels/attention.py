@@ -1,7 +1,8 @@
 """Attention over pages, with one arithmetic for prefill and decoding.
 
 Keys and values are always read back from the pages. Softmax weights are quantized in stretches of
-64 fixed positions, which are added up in order. What a query cannot see adds an exact zero.
+64 fixed positions, which are added up in order. What a query cannot see adds an exact zero,
+so the stretches before a sliding window can be skipped without changing a bit.
 """
 
 import math
@@ -100,13 +101,17 @@ def _score(kv: KvHead, queries: Queries) -> None:
 
 
 @kernel
-def _softmax(kv: KvHead, queries: Queries, query: int, scale: float, visible: int) -> float:
+def _softmax(
+    kv: KvHead, queries: Queries, query: int, scale: float, visible: int, window: int
+) -> float:
     """One query's scores, to quantized weights of the values. Returns the softmax's denominator.
 
     The scale of each stretch's weights takes the place of its first score.
     """
     scores = queries.scores + query * queries.pages * PAGE_SIZE
     peaks, total = splat(-math.inf), splat(0.0)
+    for hidden in range(visible - window):
+        scores[hidden] = -math.inf
     for start in range(0, visible, LANES):
         peaks = maximum(load_some(scores + start, visible - start, -math.inf), peaks)
     peak = lane_max(peaks)
@@ -115,6 +120,8 @@ def _softmax(kv: KvHead, queries: Queries, query: int, scale: float, visible: in
         shares = exp((load_some(scores + start, visible - start, -math.inf) - peak) * scale)
         total += shares
         store(scores + start, shares * load_some(value_scales(kv, page), visible - start, 0.0))
+    for hidden in range(visible - window):
+        scores[hidden] = 0.0  # its value's scale may be NaN
     for first in range(0, queries.pages, STRETCH_PAGES):
         stretch, sums = range(first, min(first + STRETCH_PAGES, queries.pages)), splat(0.0)
         for page in stretch:
@@ -177,12 +184,17 @@ def _queries(count: int, pages: int, first_reading: bool, size: int, scratch: in
 @kernel
 def attend(op: Record, state: Record, block: Record, head: int, scratch: int) -> None:
     """All of a block's queries that share one key head."""
-    kv, group = kv_head_of(op, state, block, head), op.heads // op.key_heads
-    size = kv.size
+    group, size = op.heads // op.key_heads, padded(op.head_size)
     scales, work = floats(scratch), floats(scratch) + LANES
     for first in range(0, block.rows * group, TILE):
         count = min(TILE, block.rows * group - first)
-        pages = (block.position + (first + count - 1) // group) // PAGE_SIZE + 1
+        oldest = max(0, block.position + first // group - op.window + 1)
+        skipped = oldest // (STRETCH_PAGES * PAGE_SIZE) * STRETCH_PAGES
+        kv, start = (
+            kv_head_of(op, state, block, head, skipped),
+            block.position - skipped * PAGE_SIZE,
+        )
+        pages = (start + (first + count - 1) // group) // PAGE_SIZE + 1
         queries = _queries(count, pages, first == 0, size, scratch + 4 * (LANES + 2 * size))
         for query in range(count):
             offset, member = divmod(first + query, group)
@@ -192,8 +204,8 @@ def attend(op: Record, state: Record, block: Record, head: int, scratch: int) ->
             scales[query] = quantize_head(op, source, block.position + offset, work, target)
         _score(kv, queries)
         for query in range(count):
-            visible = block.position + (first + query) // group + 1
-            scales[query] = 1 / _softmax(kv, queries, query, scales[query] * op.scale, visible)
+            visible, scale = start + (first + query) // group + 1, scales[query] * op.scale
+            scales[query] = 1 / _softmax(kv, queries, query, scale, visible, op.window)
         _mix(kv, queries)
         for query in range(count):
             offset, member = divmod(first + query, group)

@@ -60,8 +60,8 @@ def layer_offsets(spec: ModelSpec) -> list[int]:
 
 
 @inlined
-def kv_head_of(op: Record, state: Record, block: Record, head: int) -> KvHead:
-    table = int32s(state.block_tables) + block.block_table
+def kv_head_of(op: Record, state: Record, block: Record, head: int, first_page: int) -> KvHead:
+    table = int32s(state.block_tables) + (block.block_table + first_page)
     first = state.kv + op.kv_offset + head * kv_block_bytes(op.head_size)
     return KvHead(table, first, state.page_bytes, padded(op.head_size))
 
@@ -148,7 +148,7 @@ def quantize_head(
 def store_keys_and_values(
     op: Record, state: Record, block: Record, head: int, scratch: int
 ) -> None:
-    kv = kv_head_of(op, state, block, head)
+    kv = kv_head_of(op, state, block, head, 0)
     integers, work = int16s(scratch), floats(scratch) + TILE * kv.size
     for offset in range(block.rows):
         position = block.position + offset

@@ -41,6 +41,7 @@ class Recorder:
     def __init__(
         self, spec: ModelSpec, bits_of: Callable[[str], int], max_rows: int, arena: Arena
     ) -> None:
+        self._context = spec.context
         self._kv_offsets = layer_offsets(spec)
         self._bits_of = bits_of
         self._max_rows = max_rows
@@ -109,6 +110,7 @@ class Recorder:
             **self._norm_fields(layer.query_norm),
             **mixed.as_target(),
             scale=spec.scale,
+            window=spec.window or self._context,
             accumulate=residual is not None,
         )
         return mixed

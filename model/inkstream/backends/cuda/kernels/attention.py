@@ -2,7 +2,8 @@
 
 A layer's pool is [pages, key heads, keys | values, PAGE_SIZE, D]. A program takes a block of rows
 with all the query heads of one key head, and walks over the keys in tiles at fixed positions. A
-tile that a row cannot see leaves its sums exactly as they were, so the block does not matter.
+tile that a row cannot see leaves its sums exactly as they were, so the block does not matter,
+and the tiles before a sliding window are skipped.
 
 Segments of positions are dealt in turn to `splits` programs, so that one long sequence still
 occupies many multiprocessors. Rows past the first segment get their result from `merge`.
@@ -88,6 +89,7 @@ def attend(
     heads: tl.constexpr,
     key_heads: tl.constexpr,
     size: tl.constexpr,
+    window: tl.constexpr,
     query_tile: tl.constexpr,
     key_tile: tl.constexpr,
     size_tile: tl.constexpr,
@@ -111,25 +113,30 @@ def attend(
         peak = tl.full((query_tile, 1), BELOW_ANY_SCORE, tl.float32)
         total = tl.full((query_tile, 1), 0.0, tl.float32)
         mixed = tl.full((query_tile, size_tile), 0.0, tl.float32)
+        oldest = 0 if window is None else tl.maximum(start - window + 1, 0)
         for segment in range(split * SEGMENT, stop, splits * SEGMENT):
-            for first_key in range(segment, tl.minimum(segment + SEGMENT, stop), key_tile):
+            first_tile = tl.maximum(segment, oldest // key_tile * key_tile)
+            for first_key in range(first_tile, tl.minimum(segment + SEGMENT, stop), key_tile):
                 seen = first_key + tl.arange(0, key_tile)
-                page = tl.load(own_pages + seen // PAGE_SIZE, seen < stop, 0)
+                wanted = (seen >= oldest) & (seen < stop)
+                page = tl.load(own_pages + seen // PAGE_SIZE, wanted, 0)
                 slots = _key_address(pool, page, key_head, seen, key_heads, size)[:, None] + columns
                 # Past `stop`, a page holds whatever its last owner left, which may be NaN.
-                written = (seen < stop)[:, None] & (columns < size)
+                written = wanted[:, None] & (columns < size)
                 keys = tl.load(slots, written, 0.0)
                 values = tl.load(slots + PAGE_SIZE * size, written, 0.0)
 
                 scores = tl.dot(query, tl.trans(keys)) * scale
                 scores = tl.where(seen[None, :] <= position, scores, -INFINITY)
+                if window is not None:
+                    scores = tl.where(seen[None, :] > position - window, scores, -INFINITY)
                 new_peak = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
                 weights, fade = tl.exp(scores - new_peak), tl.exp(peak - new_peak)
                 total = total * fade + tl.sum(weights, 1, keep_dims=True)
                 mixed = tl.dot(weights.to(tl.float16), values, mixed * fade)
                 peak = new_peak
 
-        mixed /= total
+        mixed /= tl.where(total == 0, 1.0, total)  # a window may hide all of a split's keys
         whole, partial = real & (position < SEGMENT), real & (position >= SEGMENT)
         write(target + head * size + columns, mixed, whole & (columns < size), add)
         part = head.to(tl.int64) * splits + split
