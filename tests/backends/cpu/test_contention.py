@@ -40,6 +40,12 @@ def test_the_team_takes_back_cores_as_they_fall_idle(govern):
     assert [govern(idle=idle) for idle in (0, 0.5, 0.9, 9)] == [1, 1, 2, 4]
 
 
+def test_after_a_false_alarm_only_longer_waits_count_for_a_while(govern):
+    assert [govern(waited=0.7), govern(idle=1)] == [3, 4]
+    assert {govern(waited=0.7) for _ in range(contention.FALSE_ALARM_REVIEWS)} == {4}
+    assert [govern(waited=0.7), govern(idle=1), govern(waited=1)] == [3, 4, 3]
+
+
 def test_its_own_pauses_are_not_taken_for_a_free_core(govern):
     assert govern(waited=3) == 1
     assert govern(idle=0.9, busy=0.1) == 1

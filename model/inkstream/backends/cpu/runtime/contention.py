@@ -16,9 +16,16 @@ REVIEW_SECONDS = 0.1
 """The time spent in steps between two reviews. It spans many of the scheduler's time slices."""
 
 TOLERATED_WAIT = 0.4
-"""In cores. Two threads that wait this much between them are about as fast as one."""
+"""In cores. A thread that shares its core with a busy program waits for half of one."""
 
-IDLE_ENOUGH = 0.75
+TOLERATED_WAIT_AFTER_FALSE_ALARM = 0.9
+FALSE_ALARM_REVIEWS = 100
+"""The server's own event loop and local clients cause waits too, but only in short bursts.
+
+The core that is given up for them falls idle at once, which shows that the team should keep it.
+"""
+
+IDLE_ENOUGH = 0.65
 """In cores. A thread that is added with this much room waits less than is tolerated."""
 
 REVIEWS_BEFORE_RETRYING = 200
@@ -32,6 +39,8 @@ class Governor:
         self._idle = 0.0
         self._reviewed_at = time.monotonic()
         self._reviews_at_this_size = 0
+        self._has_just_shrunk = False
+        self._lenient_reviews = 0
 
     def review(self, thread_ids: Iterable[int], busy_seconds: float) -> int:
         """How many threads to go on with, after these have been in steps for `busy_seconds`."""
@@ -41,13 +50,19 @@ class Governor:
         self._reviewed_at, self._waited = now, waited
         self._reviews_at_this_size += 1
 
-        too_many = max(0, math.ceil(waits / busy_seconds - TOLERATED_WAIT))
+        tolerated = TOLERATED_WAIT_AFTER_FALSE_ALARM if self._lenient_reviews else TOLERATED_WAIT
+        too_many = max(0, math.ceil(waits / busy_seconds - tolerated))
         threads = max(1, self.threads - too_many)
         if threads < self._most:
             idle, self._idle = self._idle, idle_seconds()
             if threads == self.threads:
                 our_pauses = threads * (elapsed - busy_seconds)
                 threads += self._room((self._idle - idle - our_pauses) / elapsed)
+        false_alarm = self._has_just_shrunk and threads == self._most
+        self._lenient_reviews = (
+            FALSE_ALARM_REVIEWS if false_alarm else max(0, self._lenient_reviews - 1)
+        )
+        self._has_just_shrunk = threads < self.threads
         if threads != self.threads:
             self.threads, self._reviews_at_this_size = threads, 0
         return threads

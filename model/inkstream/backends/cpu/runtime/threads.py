@@ -3,8 +3,6 @@
 import os
 import threading
 import time
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -30,8 +28,7 @@ class Team:
 
     def __init__(self, threads: int, *records: Records) -> None:
         self._board = np.zeros(BOARD_SIZE, np.int64)
-        arguments: tuple[Records, ...] = (*records, self._board.ctypes.data)
-        self._work: Callable[[int], None] = partial(work, *arguments)
+        self._arguments: tuple[Records, ...] = (*records, self._board.ctypes.data)
         self._work(0)  # an empty step, which compiles the kernels or loads them
         self._governor = Governor(threads)
         self._busy_seconds = 0.0
@@ -63,7 +60,7 @@ class Team:
         self._board[DISMISSED] = False
         for thread in range(1, count + 1):
             helper = threading.Thread(
-                target=self._help, args=(thread,), name="inkstream-helper", daemon=True
+                target=self._work, args=(thread,), name="inkstream-helper", daemon=True
             )
             try:
                 helper.start()
@@ -82,6 +79,7 @@ class Team:
         os.write(self._board[WRITE_END], bytes(1))
         os.read(self._board[READ_END], PIPE_BYTES)
 
-    def _help(self, thread: int) -> None:
+    def _work(self, thread: int) -> None:
         """A method, so that a running helper keeps the board alive."""
-        self._work(thread)
+        arguments = (*self._arguments, thread)
+        work(*arguments)
