@@ -3,8 +3,8 @@
 from inkstream.options import GenerateOptions
 from inkstream.sampling.constraint import Constraint
 from inkstream.sampling.grammar.compiled import Grammar, GrammarMatcher
-from inkstream.sampling.grammar.regexes import regex_rule
-from inkstream.sampling.grammar.schema import Schema
+from inkstream.sampling.grammar.regexes import may_tangle, regex_rule
+from inkstream.sampling.grammar.schemas import Schema
 from inkstream.sampling.grammar.vocabulary import literal
 from inkstream.text.tokenizer import Tokenizer
 
@@ -13,11 +13,15 @@ __all__ = ["Grammar", "GrammarMatcher", "Schema", "constraint_for", "literal"]
 
 def constraint_for(options: GenerateOptions, tokenizer: Tokenizer) -> Constraint | None:
     """The `json_schema` or `regex` of some options, compiled."""
+    ignore_eos = options.ignore_eos
     if options.regex is not None:
-        param, rule, check = "regex", regex_rule(options.regex), None
-    elif options.json_schema is not None:
-        schema = Schema(options.json_schema, "json_schema")
-        param, rule, check = "json_schema", schema.rule, schema.check
-    else:
+        lark = f"start: {regex_rule(options.regex)}"
+        grammar = Grammar(lark, tokenizer, "regex", ignore_eos=ignore_eos)
+        if may_tangle(options.regex):
+            grammar.rehearse(options.max_new_tokens)
+        return grammar
+    if options.json_schema is None:
         return None
-    return Grammar(f"start: {rule}", tokenizer, param, check=check, ignore_eos=options.ignore_eos)
+    schema = Schema(options.json_schema, "json_schema")
+    lark = f"start: {schema.rule}"
+    return Grammar(lark, tokenizer, "json_schema", check=schema.check, ignore_eos=ignore_eos)
