@@ -12,6 +12,7 @@ import torch
 from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import save_file
 
+from inkstream import load
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.checkpoints.tokenizer import read_tokenizer
 from inkstream.errors import CheckpointError
@@ -184,6 +185,8 @@ def test_a_revision_is_resolved_and_then_needs_no_network(hub):
         assert {name: read_checkpoint(name).revision for name in names} == names
     assert not hub.requested
     assert read_checkpoint(hub.folder).revision is None
+    with load(f"{NAME}@v1", precision=32) as model:
+        assert model.card.revision == REVISIONS["v1"]
     with pytest.raises(CheckpointError, match="has no revision 'v2'"):
         read_checkpoint(f"{NAME}@v2")
 

@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 from inkstream import load
 from inkstream.checkpoints.hub import locate
 from inkstream.checkpoints.tokenizer import read_tokenizer
+from inkstream.errors import CheckpointError
 from tests.support.chat import chat_tokenizer
 from tests.support.checkpoints import edit_json
 from tests.support.models import byte_tokenizer
@@ -89,6 +90,13 @@ def test_only_a_vocabulary_and_merges(tmp_path, model_type, settings):
         shutil.copy(locate("distilbert/distilgpt2").path(name), tmp_path)
     write(tmp_path, model_type, tokenizer_config=settings, added_tokens={TOOL: 50257})
     assert_like_transformers(tmp_path)
+
+
+def test_an_empty_file_of_merges_is_refused(tmp_path):
+    write(tmp_path, "gpt2", vocab={"a": 0, "b": 1, "ab": 2})
+    (tmp_path / "merges.txt").touch()
+    with pytest.raises(CheckpointError, match=r"merges\.txt cannot be read"):
+        read_tokenizer(tmp_path)
 
 
 @pytest.mark.parametrize("normalized", [False, True])

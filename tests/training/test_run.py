@@ -186,7 +186,11 @@ def test_a_trained_model_is_served(text, out, any_backend):
     with load(out, **any_backend) as model, serving(model) as url:
         slid, refused, unknown = (
             httpx.post(f"{url}/generate", json=body | change)
-            for change in ({"overflow": "slide", "stream": True}, {}, {"prompt": "7 犬"})
+            for change in (
+                {"overflow": "slide", "stream": True},
+                {"overflow": "error"},
+                {"prompt": "7 犬"},
+            )
         )
     assert (slid.text.count("event: token"), slid.text.count("event: done")) == (100, 1)
     assert (refused.status_code, unknown.status_code) == (422, 422)

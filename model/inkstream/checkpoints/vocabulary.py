@@ -75,6 +75,8 @@ def _from_merges(repository: Repository, kind: str, prefix_space: bool) -> token
     with reading(path):
         lines = [line for line in read_text(path).splitlines() if not line.startswith("#version")]
         merges = [(left, right) for left, right in filter(None, map(str.split, lines))]
+        if not merges:  # every text would be spelt byte by byte, with no error
+            raise ValueError("it has no merges")
         raw = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
     raw.decoder = decoders.ByteLevel()
     if kind == "GPT2Tokenizer":
