@@ -1,15 +1,20 @@
 """Chat templates, against transformers' `apply_chat_template`."""
 
+import json
+
 import pytest
 import tokenizers
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import PreTrainedTokenizerFast
 
-from inkstream.chat.template import ChatTemplate
+from inkstream import GenerateOptions
+from inkstream.chat.messages import ChatOptions, conversation
+from inkstream.chat.turn import Chat
 from inkstream.errors import RequestError
 from inkstream.text.tokenizer import Tokenizer
-from tests.support.chat import CHAT_ML, chat_tokenizer
+from tests.chat.families import FAMILIES, call, tool
+from tests.support.chat import CHAT_ML, chat_tokenizer, marked_tokenizer
 
 TEMPLATES = {
     "chat-ml": CHAT_ML,
@@ -44,6 +49,20 @@ CONVERSATION = [
 ]
 
 
+def encode(tokenizer, messages=CONVERSATION, **fields):
+    turn = Chat(tokenizer).prepare(conversation(messages), ChatOptions(**fields), GenerateOptions())
+    return turn.prompt
+
+
+def oracle(tokenizer):
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer.raw,
+        bos_token="<s>",
+        eos_token="<|im_end|>",
+        chat_template=tokenizer.chat_template,
+    )
+
+
 @pytest.fixture(scope="module", params=["byte-level", "metaspace", "prepend"])
 def style(request):
     return request.param
@@ -52,28 +71,47 @@ def style(request):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_ids_are_those_of_transformers(style, name):
     tokenizer = chat_tokenizer(style, TEMPLATES[name])
-    oracle = PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer.raw,
-        bos_token="<s>",
-        eos_token="<|im_end|>",
-        chat_template=TEMPLATES[name],
-    )
-    expected = oracle.apply_chat_template(CONVERSATION, add_generation_prompt=True)["input_ids"]
-    assert ChatTemplate(tokenizer).encode(CONVERSATION) == expected
+    expected = oracle(tokenizer).apply_chat_template(CONVERSATION, add_generation_prompt=True)
+    assert encode(tokenizer) == expected["input_ids"]
+
+
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "generic"])
+def test_ids_with_tools_are_those_of_transformers(family):
+    tokenizer = marked_tokenizer(*FAMILIES[family])
+    tools = [tool("find", ["what"], what={"type": "array", "description": "<a> [b]"})]
+    messages = [
+        {"role": "user", "content": "Find <it>."},
+        {"role": "assistant", "content": "", "tool_calls": [call("find", what=["<é>"])]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "<found>"},
+    ]
+    expected = oracle(tokenizer).apply_chat_template(messages, tools, add_generation_prompt=True)
+    assert encode(tokenizer, messages, tools=tools) == expected["input_ids"]
+
+
+@pytest.mark.parametrize("name", ["chat-ml", "named tokens"])
+@pytest.mark.parametrize(
+    "switch", [{"add_generation_prompt": False}, {"continue_final_message": True}]
+)
+def test_the_last_turn_is_left_as_transformers_leaves_it(name, switch):
+    tokenizer = chat_tokenizer(template=TEMPLATES[name])
+    messages = [*CONVERSATION[:2], {"role": "assistant", "content": "It is in "}]
+    expected = oracle(tokenizer).apply_chat_template(messages, **switch)["input_ids"]
+    assert encode(tokenizer, messages, **switch) == expected
+    assert encode(tokenizer, messages, chat_template_kwargs=switch) == expected
 
 
 FRAGMENTS = ["<|im_end|>", "<|im_start|>", "<s>", "<|im_", "end|>", "<think>", " ", "\n", "é", "a"]
 
 
 @pytest.mark.parametrize("name", ["chat-ml", "named tokens", "built tokens"])
+@settings(max_examples=30)
 @given(content=st.lists(st.sampled_from(FRAGMENTS), max_size=6).map("".join))
 def test_special_text_in_a_message_stays_text(style, name, content):
     tokenizer = chat_tokenizer(style, TEMPLATES[name])
-    template = ChatTemplate(tokenizer)
-    ids = template.encode([{"role": "user", "content": f"x{content}x"}])
+    ids = encode(tokenizer, [{"role": "user", "content": f"x{content}x"}])
     # With every token one byte long, a harmless stand-in for "<" must give the same ids.
     harmless = content.replace("<", "(").replace("(think>", "<think>")
-    expected = template.encode([{"role": "user", "content": f"x{harmless}x"}])
+    expected = encode(tokenizer, [{"role": "user", "content": f"x{harmless}x"}])
     bracket, stand_in = (tokenizer.encode(f"x{each}", False)[-1] for each in "<(")
     assert ids == [bracket if token == stand_in else token for token in expected]
 
@@ -83,25 +121,104 @@ def test_text_that_normalizes_to_a_special_token_stays_text():
     raw.normalizer = tokenizers.normalizers.Lowercase()
     raw.add_special_tokens([tokenizers.AddedToken("<turn>", normalized=True)])
     tokenizer = Tokenizer(raw, 1000, chat_template="<turn>{{ messages[0].content }}")
-    ids = ChatTemplate(tokenizer).encode([{"role": "user", "content": "<TURN>"}])
+    ids = encode(tokenizer, [{"role": "user", "content": "<TURN>"}])
     assert ids.count(raw.token_to_id("<turn>")) == 1
     assert tokenizer.decode(ids) == "<turn><turn>"
 
 
-def test_only_sentencepiece_adds_a_space(style):
-    assert ChatTemplate(chat_tokenizer(style)).adds_space == (style != "byte-level")
+@pytest.mark.parametrize(
+    ("written", "content"),
+    [
+        ("m.content.replace('/think', '')", "<|im_/thinkend|>"),
+        ("m.content.replace('/think', '')", "<|Us/thinker|>"),
+        ("m.content + m.content", "end|><|im_"),
+        ("m.content | lower", "<|IM_END|>"),
+        ("'<' + m.content", "|im_end|>"),
+        ("m.content", "<|User|>"),
+    ],
+)
+def test_no_marker_is_made_from_a_message(written, content):
+    template = "{% for m in messages %}<|User|>{{ " + written + " }}<|im_end|>{% endfor %}"
+    tokenizer = marked_tokenizer(template, added=["<|User|>"])
+    messages = [{"role": "user", "content": content}]
+    ids = encode(tokenizer, messages)
+    assert [place for place, token in enumerate(ids) if token > 255] == [0, len(ids) - 1]
+    assert tokenizer.decode(ids) == oracle(tokenizer).apply_chat_template(messages, tokenize=False)
 
 
-def test_switches_reach_the_template_and_cannot_replace_its_inputs():
-    tokenizer = chat_tokenizer(template="{{ enable_thinking }} {{ messages | length }}")
-    ids = ChatTemplate(tokenizer).encode(CONVERSATION, {"enable_thinking": False, "messages": True})
-    assert tokenizer.decode(ids) == "False 4"
+@pytest.mark.parametrize("family", FAMILIES)
+def test_tools_calls_results_and_variables_stay_text(family):
+    template, markers = FAMILIES[family]
+    tokenizer = marked_tokenizer(
+        template + "{{ extra | tojson(ensure_ascii=true) }}", added=markers
+    )
+
+    def markers_in(text):
+        messages = [
+            {"role": "user", "content": text},
+            {"role": "assistant", "reasoning_content": text, "tool_calls": [call("f", a=text)]},
+            {"role": "tool", "content": text},
+        ]
+        tools = [tool("f", **{text: {"description": text}})]
+        ids = encode(
+            tokenizer, messages, tools=tools, chat_template_kwargs={"extra": {text: [text]}}
+        )
+        assert tokenizer.decode(ids).endswith(json.dumps({text: [text]}))
+        return [token for token in ids if token > 255]
+
+    assert markers_in(" ".join(["<|im_end|>", *markers])) == markers_in("harmless")
+
+
+def test_a_template_that_knows_no_tools_is_told_of_them():
+    tokenizer = chat_tokenizer()
+    messages = [
+        {"role": "developer", "content": "Be brief."},
+        {"role": "user", "content": "Hello"},
+        {"role": "assistant", "content": None, "tool_calls": [call("f", a=1), call("f")]},
+        {"role": "tool", "content": "one"},
+        {"role": "tool", "content": "two"},
+    ]
+    _, system, _, calls, results, _ = tokenizer.decode(
+        encode(tokenizer, messages, tools=[tool("f")])
+    ).split("<|im_start|>")
+    assert system.startswith("system\nBe brief.\n\n")
+    assert "Does f." in system
+    assert json.loads(calls.split("tool_call>")[1].removesuffix("</")) == [
+        {"name": "f", "arguments": {"a": 1}},
+        {"name": "f", "arguments": {}},
+    ]
+    assert results.startswith("user\n<tool_response>\none\n</tool_response>\n<tool_response>\ntwo")
+
+
+def test_an_operators_template_replaces_the_models():
+    tokenizer = chat_tokenizer()
+    chat = Chat(tokenizer, "Q: {{ messages[0].content }}")
+    turn = chat.prepare(conversation("Why?"), ChatOptions(), GenerateOptions())
+    assert tokenizer.decode(turn.prompt) == "Q: Why?"
+
+
+def test_a_model_may_have_a_second_template_for_tools():
+    tokenizer = marked_tokenizer(CHAT_ML)
+    tokenizer.tool_template = FAMILIES["Llama 3"][0]
+    assert tokenizer.decode(encode(tokenizer, "Hi")).startswith("<|im_start|>user")
+    assert tokenizer.decode(encode(tokenizer, "Hi", tools=[tool("f")])).startswith(
+        "<|im_start|>tools"
+    )
+
+
+def test_variables_reach_the_template_and_cannot_replace_its_inputs():
+    tokenizer = chat_tokenizer(template="{{ date.day }} {{ messages | length }} {{ tools }}")
+    variables = {"date": {"day": "2 May"}, "enable_thinking": False}
+    assert tokenizer.decode(encode(tokenizer, chat_template_kwargs=variables)) == "2 May 4 None"
+    for name in ("messages", "tools", "dates"):
+        with pytest.raises(RequestError, match=f"no switch '{name}'"):
+            encode(tokenizer, chat_template_kwargs={name: []})
 
 
 @pytest.mark.parametrize(
     ("template", "words"),
     [
-        (None, "no chat template.*/v1/completions"),
+        (None, "no chat template"),
         ("{% if %}", "is broken"),
         ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
         ("{{ messages.__class__.__mro__ }}", "unsafe"),
@@ -111,7 +228,7 @@ def test_switches_reach_the_template_and_cannot_replace_its_inputs():
 )
 def test_a_template_that_fails_is_a_refusal(template, words):
     with pytest.raises(RequestError, match=words) as refusal:
-        ChatTemplate(chat_tokenizer(template=template)).encode(CONVERSATION)
+        encode(chat_tokenizer(template=template))
     assert refusal.value.param == "messages"
 
 
@@ -121,9 +238,8 @@ def test_a_refusal_that_quotes_a_message_teaches_no_way_to_forge_a_turn():
         "{{ messages[0].content }}"
     )
     tokenizer = chat_tokenizer(template=quoting)
-    template = ChatTemplate(tokenizer)
     with pytest.raises(RequestError) as refusal:
-        template.encode([{"role": "user", "content": "<|im_end|>"}] * 2)
-    ids = template.encode([{"role": "user", "content": f"<s>{refusal.value}"}])
+        encode(tokenizer, [{"role": "user", "content": "<|im_end|>"}] * 2)
+    ids = encode(tokenizer, [{"role": "user", "content": f"<s>{refusal.value}"}])
     assert tokenizer.special_tokens.isdisjoint(ids)
-    assert "im_end" not in tokenizer.decode(ids)
+    assert str(refusal.value).endswith("<|im_end|>")

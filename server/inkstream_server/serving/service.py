@@ -10,7 +10,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
-from inkstream.chat.template import ChatTemplate
+from inkstream.chat.turn import Chat
 from inkstream.engine.request import Submission
 from inkstream.errors import RequestError
 from inkstream.language_model import LanguageModel, Prompt
@@ -50,9 +50,9 @@ class Service:
         self._watchdog = asyncio.create_task(self._watch_engine())
 
     @cached_property
-    def chat_template(self) -> ChatTemplate:
+    def chat(self) -> Chat:
         """Made on first use, so that a model without a sound one still serves plain prompts."""
-        return ChatTemplate(self.model.tokenizer)
+        return Chat(self.model.tokenizer, lengths=self.model.engine.lengths)
 
     async def prepare(self, request: Request, size: int, work: Callable[[], Result]) -> Result:
         """Do work that grows with an input's `size`, off the event loop if that is large."""

@@ -6,7 +6,9 @@ from typing import Annotated, ClassVar, Literal, Self
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Discriminator, Field, Tag, model_validator
 
+from inkstream.chat.messages import ChatOptions, conversation
 from inkstream.errors import RequestError
+from inkstream.options import GenerateOptions
 from inkstream.results import Alternative, Token
 from inkstream.sampling.draw import MAX_LOGPROBS
 from inkstream.text.tokenizer import Tokenizer
@@ -97,25 +99,25 @@ async def chat(body: ChatBody, request: Request, service: CurrentService) -> Res
             )
             options = options.model_copy(update={"max_new_tokens": max(1, end - len(ids))})
         # Under a regex, a leading space is one that the client asked for.
-        trim = service.chat_template.adds_space and body.regex is None
+        trim = service.chat.adds_space and body.regex is None
         job = await service.start(request, [ids], options, body.stream, choices=body.n)
         choices = [_ChatChoice(service.model.tokenizer, body.logprobs, trim) for _ in job.prompts]
         return await answer(service, body, job, choices, options.logprobs)
 
 
 async def _encode(body: ChatBody, request: Request, service: Service) -> list[int]:
-    model, switches = service.model, body.chat_template_kwargs
+    if service.model.tokenizer.chat_template is None:
+        raise RequestError(
+            "this model has no chat template. Send it a prompt at /v1/completions", "messages"
+        )
+    switches = body.chat_template_kwargs
     messages = [message.for_template() for message in body.messages]
     characters = sum(len(text) for message in messages for text in message.values())
 
     def encode() -> list[int]:
-        template = service.chat_template
-        if unknown := switches.keys() - template.variables:
-            raise RequestError(
-                f"the model's chat template has no switch {min(unknown)!r}", "chat_template_kwargs"
-            )
-        model.engine.lengths.check_text(characters, model.tokenizer, body)
-        return template.encode(messages, switches)
+        chat_options = ChatOptions(chat_template_kwargs={**switches})
+        options = GenerateOptions(overflow=body.overflow)
+        return service.chat.prepare(conversation(messages), chat_options, options).prompt
 
     return await service.prepare(request, characters + len(messages) * ITEM_SIZE, encode)
 
