@@ -38,16 +38,17 @@ def resolve_device(device: Device, *, needs_triton: bool = False) -> str:
     return "cpu"
 
 
-def create_backend(
-    spec: ModelSpec,
-    weights: Mapping[str, Tensor],
-    **settings: Any,
-) -> Backend:
+def create_backend(spec: ModelSpec, weights: Mapping[str, Tensor], **settings: Any) -> Backend:
     """`settings` are fields of `LoadSettings`."""
     asked = LoadSettings.checked(**settings)
     precision = asked.precision
     chosen = resolve_device(asked.device, needs_triton=precision != 32)
-    _check_precision(chosen, precision)
+    if precision not in PRECISIONS[chosen]:
+        other = next(name for name, offered in PRECISIONS.items() if precision in offered)
+        offered = " or ".join(map(str, PRECISIONS[chosen]))
+        raise DeviceError(
+            f"{chosen} has no precision {precision}. Set it to {offered}, or device to {other}"
+        )
 
     threads = asked.threads or default_threads()
     cost = StepCost.of(spec, STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
@@ -55,37 +56,18 @@ def create_backend(
         asked.max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, asked.kv_cache_mb, cost
     )
     try:
-        return _build(spec, weights, capacity, chosen, precision)
+        if precision == 32:
+            return ReferenceBackend(spec, weights, capacity, chosen)
+        if chosen == "cuda":
+            from inkstream.backends.cuda.backend import CudaBackend  # needs Triton
+            from inkstream.backends.cuda.gpu import Gpu
+
+            return CudaBackend(spec, weights, capacity, Gpu())
     except torch.OutOfMemoryError as error:
         raise DeviceError(
             "the model and its KV cache do not fit the GPU's free memory. "
             "Lower kv_cache_mb or max_batch, or set device to cpu"
         ) from error
-
-
-def _build(
-    spec: ModelSpec,
-    weights: Mapping[str, Tensor],
-    capacity: Capacity,
-    device: str,
-    precision: Precision,
-) -> Backend:
-    if precision == 32:
-        return ReferenceBackend(spec, weights, capacity, device)
-    if device == "cuda":
-        from inkstream.backends.cuda.backend import CudaBackend  # only CUDA's torch brings Triton
-        from inkstream.backends.cuda.gpu import Gpu
-
-        return CudaBackend(spec, weights, capacity, Gpu())
     from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
 
     return CpuBackend(spec, weights, capacity, lambda matrix: precision)
-
-
-def _check_precision(device: str, precision: Precision) -> None:
-    if precision not in PRECISIONS[device]:
-        other = next(name for name, offered in PRECISIONS.items() if precision in offered)
-        offered = " or ".join(map(str, PRECISIONS[device]))
-        raise DeviceError(
-            f"{device} has no precision {precision}. Set it to {offered}, or device to {other}"
-        )

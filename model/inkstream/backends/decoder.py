@@ -7,7 +7,7 @@ together. A back end may run the pass at every step, or record it once and repla
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -21,11 +21,11 @@ Matrix = TypeVar("Matrix")
 """A back end's own form of a weight matrix [outputs, inputs]."""
 
 
-@dataclass(frozen=True)
-class Norm:
-    spec: NormSpec
+class Norm(NamedTuple):
     weight: Tensor
     bias: Tensor | None
+    centered: bool  # a layer norm subtracts the mean, and an RMS norm does not
+    epsilon: float
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,10 @@ class Decoder(Generic[Rows, Matrix]):
             return place(rotations(torch.arange(spec.context), rope)) if rope else None
 
         def norm(name: str, own: NormSpec | None) -> Norm | None:
-            bias = place(weights[f"{name}.bias"]) if own and own.bias else None
-            return Norm(own, place(weights[f"{name}.weight"]), bias) if own else None
+            if own is None:
+                return None
+            bias = place(weights[f"{name}.bias"]) if own.bias else None
+            return Norm(place(weights[f"{name}.weight"]), bias, own.kind == "layer", own.epsilon)
 
         def linear(
             name: str, bias: bool, norm: Norm | None = None, activation: MlpSpec | None = None

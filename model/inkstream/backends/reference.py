@@ -92,9 +92,9 @@ class ReferenceBackend:
     def _norm(self, x: Tensor, norm: Norm | None) -> Tensor:
         if norm is None:
             return x
-        if norm.spec.kind == "layer":
-            return layer_norm(x, [x.shape[-1]], norm.weight, norm.bias, norm.spec.epsilon)
-        y = rms_norm(x, [x.shape[-1]], norm.weight, norm.spec.epsilon)
+        if norm.centered:
+            return layer_norm(x, [x.shape[-1]], norm.weight, norm.bias, norm.epsilon)
+        y = rms_norm(x, [x.shape[-1]], norm.weight, norm.epsilon)
         return y if norm.bias is None else y + norm.bias
 
     def _slots_of(self, span: Span) -> Tensor:

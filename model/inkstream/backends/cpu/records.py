@@ -15,23 +15,8 @@ OUTLIERS = 16
 BLOCK_ROWS = 16
 """A span is cut into blocks of at most this many rows, to share it between threads."""
 
-
-class Kind(IntEnum):
-    EMBED = 0
-    QUANTIZE = 1
-    MULTIPLY = 2
-    STORE = 3
-    ATTEND = 4
-    KEEP_DRAWN = 5
-    DRAW = 6
-
-
-class ActivationCode(IntEnum):
-    NONE = 0
-    GELU = 1
-    TANH_GELU = 2
-    RELU = 3
-    SILU = 4
+Kind = IntEnum("Kind", "EMBED QUANTIZE MULTIPLY STORE ATTEND KEEP_DRAWN DRAW")
+ActivationCode = IntEnum("ActivationCode", "GELU TANH_GELU RELU SILU")  # from 1, as 0 is none
 
 
 def new_record(dtype: np.dtype[np.void], **fields: object) -> Record:

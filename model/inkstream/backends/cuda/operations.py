@@ -17,17 +17,17 @@ from inkstream.backends.cuda.messages import SEGMENT, Bucket, Inputs, layout
 from inkstream.backends.decoder import Attention, Linear, Norm
 from inkstream.backends.interface import PAGE_SIZE, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS
-from inkstream.spec import ModelSpec, NormSpec
+from inkstream.spec import ModelSpec
 
 MOST_SPLITS = 8
 MOST_BLOCKS_AT_ONCE = 64
 SAMPLER_TILE = 4096
+NO_NORM = None, None, False, 0.0
 
 
 class Rows(NamedTuple):
     values: Tensor
-    real: Tensor
-    """On the device: how many of the rows are real."""
+    real: Tensor  # on the device: how many of the rows are real
 
 
 class Operations:
@@ -71,7 +71,10 @@ class Operations:
         return x
 
     def linear(self, x: Rows, layer: Linear[Tensor], residual: Rows | None = None) -> Rows:
-        source = self._normalize(x, layer.norm) if layer.norm else x.values
+        source = x.values
+        if layer.norm:
+            source = self._buffer("normed", source.shape[1], dtype=torch.float16)
+            self._each_row(rows.normalize, source, *x, *layer.norm)
         gated = layer.activation is not None and layer.activation.gated
         outputs, inputs = len(layer.matrix) // (2 if gated else 1), layer.matrix.shape[1]
         if residual:
@@ -102,11 +105,11 @@ class Operations:
         paging = step.positions, step.block_tables, step.pages
 
         queries = self._buffer("queries", heads * size, dtype=torch.float16)
-        norms = *_parameters(layer.query_norm), *_parameters(layer.key_norm)
+        query_norm, key_norm = layer.query_norm or NO_NORM, layer.key_norm or NO_NORM
         run(
             attention.store,
             (bucket.rows,),
-            *(queries, pool, *qkv, *paging, *norms, layer.rotations, *_settings(spec.qk_norm)),
+            *(queries, pool, *qkv, *paging, layer.rotations, *query_norm[:2], *key_norm),
             key_heads=spec.key_heads,
             head_tile=next_power_of_2(heads),
             num_warps=8,
@@ -169,11 +172,6 @@ class Operations:
             num_warps=16,
         )
 
-    def _normalize(self, x: Rows, norm: Norm) -> Tensor:
-        normed = self._buffer("normed", x.values.shape[1], dtype=torch.float16)
-        self._each_row(rows.normalize, normed, *x, *_parameters(norm), *_settings(norm.spec))
-        return normed
-
     def _each_row(self, kernel: object, target: Tensor, *arguments: object) -> None:
         grid, width = (self._bucket.rows,), target.shape[1]
         self._gpu.run(kernel, grid, target, *arguments, width=width, tile=next_power_of_2(width))
@@ -188,11 +186,3 @@ class Operations:
 
 def _tile(size: int) -> int:
     return max(16, next_power_of_2(size))
-
-
-def _settings(norm: NormSpec | None) -> tuple[bool, float]:
-    return (norm.kind == "layer", norm.epsilon) if norm else (False, 0.0)
-
-
-def _parameters(norm: Norm | None) -> tuple[Tensor | None, Tensor | None]:
-    return (norm.weight, norm.bias) if norm else (None, None)

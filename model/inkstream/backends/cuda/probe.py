@@ -19,7 +19,8 @@ def gpu_present() -> bool:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     # A broken driver still leaves its files, and WSL has a working driver without them.
-    return any(DEVICE_FILES.glob("nvidia[0-9]*")) or _torch_sees_gpu()
+    with warnings.catch_warnings(action="ignore"):  # `torch_obstacle` reports a broken driver
+        return any(DEVICE_FILES.glob("nvidia[0-9]*")) or torch.cuda.is_available()
 
 
 def torch_obstacle() -> str | None:
@@ -48,8 +49,3 @@ def triton_obstacle() -> str | None:
     if not PYTHON_HEADER.exists():
         return f"Triton needs {PYTHON_HEADER}. Install Python's development files"
     return None
-
-
-def _torch_sees_gpu() -> bool:
-    with warnings.catch_warnings(action="ignore"):  # `torch_obstacle` reports a broken driver
-        return torch.cuda.is_available()

@@ -31,9 +31,7 @@ def pack(weight: Tensor, norm: Norm | None, bits: int, arena: Arena) -> Record:
     matrix.scales, matrix.corrections = (arena.reserve(4 * padded(outputs)) for _ in range(2))
     matrix.outliers, matrix.smoothing = arena.keep(outliers), arena.keep(smoothing)
     record, inverse = np.array([matrix], MATRIX), 1 / smoothing
-    batch = smoothing.new_zeros(
-        BATCH_ROWS + LANES, inputs
-    )  # kernels read a vector past a row's end
+    batch = smoothing.new_zeros(BATCH_ROWS + LANES, inputs)  # kernels read past a row's end
     row = torch.empty(TILE * matrix.row_size, dtype=torch.int16)
     work = batch.new_empty(matrix.work_size)
     for first in range(0, outputs, BATCH_ROWS):

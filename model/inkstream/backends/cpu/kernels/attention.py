@@ -55,10 +55,8 @@ class Queries(NamedTuple):
     """Up to `TILE` queries that share a key head, with room for their work."""
 
     rows: int
-    pages: int
-    """As many as the last of them sees. With 16 positions in each, they make a length of P."""
-    first_reading: bool
-    """Whether the keys and values have to come from memory."""
+    pages: int  # that the last of them sees, which hold P positions
+    first_reading: bool  # whether the keys and values must come from memory, not a cache
     integers: Pointer  # [D / 16, TILE, 16]
     scores: Pointer  # [TILE, P]
     weights: Pointer  # [pages, TILE, 16]
@@ -94,10 +92,8 @@ def _score(kv: KvHead, queries: Queries) -> None:
             for line in range(size // LANES):
                 x = queries.integers + line * SPACING
                 sums = add_to_tile(sums, x, keys + line * LINE, plane)
-            store(target, to_floats(sums[0]) * scales)
-            store(target + length, to_floats(sums[1]) * scales)
-            store(target + 2 * length, to_floats(sums[2]) * scales)
-            store(target + 3 * length, to_floats(sums[3]) * scales)
+            for query in range(TILE):
+                store(target + query * length, to_floats(sums[query]) * scales)
 
 
 @kernel
@@ -167,10 +163,8 @@ def _mix(kv: KvHead, queries: Queries) -> None:
                     later = min(page + STRETCH_PAGES, queries.pages - 1)
                     fetch_again(value_panel(kv, later, column), LANES)
                     sums = add_to_tile(sums, weights, values, LINE)
-                _add_scaled(target, sums[0], units[0])
-                _add_scaled(target + size, sums[1], units[length])
-                _add_scaled(target + 2 * size, sums[2], units[2 * length])
-                _add_scaled(target + 3 * size, sums[3], units[3 * length])
+                for query in range(TILE):
+                    _add_scaled(target + query * size, sums[query], units[query * length])
 
 
 @inlined

@@ -41,11 +41,9 @@ class KvHead(NamedTuple):
     """A sequence's KV blocks for one key head of one layer."""
 
     block_table: Pointer
-    first: int
-    """The address of the block in page 0 of the pool."""
+    first: int  # the address of the block in page 0 of the pool
     page_bytes: int
-    size: int
-    """D, padded to whole vectors."""
+    size: int  # D, padded to whole vectors
 
 
 @shared

@@ -6,12 +6,11 @@ from inkstream.backends.cpu.formats.layout import row_of
 from inkstream.backends.cpu.formats.quantize import Side
 from inkstream.backends.cpu.formats.registry import quantize_row, unpack_row
 from inkstream.backends.cpu.records import ActivationCode, Record
-from inkstream.backends.cpu.simd.compiler import inlined, kernel
+from inkstream.backends.cpu.simd.compiler import kernel
 from inkstream.backends.cpu.simd.maths import exact_gelu, silu, tanh_gelu
 from inkstream.backends.cpu.simd.pointers import Pointer, floats, int16s, int32s
 from inkstream.backends.cpu.simd.vectors import (
     LANES,
-    Vector,
     lane_sum,
     load,
     load_some,
@@ -58,20 +57,17 @@ def normalize(op: Record, row: Pointer, width: int, target: Pointer) -> None:
         store(target + start, values)
 
 
-@inlined
-def _activation(kind: int, x: Vector) -> Vector:
-    if kind == ActivationCode.TANH_GELU:
-        return tanh_gelu(x)
-    if kind == ActivationCode.GELU:
-        return exact_gelu(x)
-    return silu(x) if kind == ActivationCode.SILU else maximum(splat(0.0), x)
-
-
 @kernel
 def _activate(op: Record, row: Pointer, width: int, target: Pointer) -> None:
     for start in range(0, width, LANES):
-        values = _activation(op.activation, load(row + start))
-        store(target + start, values * load(row + (width + start)) if op.gated else values)
+        x = load(row + start)
+        if op.activation == ActivationCode.TANH_GELU:
+            x = tanh_gelu(x)
+        elif op.activation == ActivationCode.GELU:
+            x = exact_gelu(x)
+        else:
+            x = silu(x) if op.activation == ActivationCode.SILU else maximum(splat(0.0), x)
+        store(target + start, x * load(row + (width + start)) if op.gated else x)
 
 
 def scratch_bytes(matrix: Record) -> int:

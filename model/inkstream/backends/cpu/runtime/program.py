@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,18 +24,11 @@ class Rows:
     width: int
     stride: int
     drawn_only: bool
-    activation: MlpSpec | None = None
-    """The activation is left to the next product, which reads each row anyway."""
-
-    def as_source(self) -> dict[str, int]:
-        return {"source": self.address, "source_stride": self.stride, "inputs": self.width}
-
-    def as_target(self) -> dict[str, int]:
-        return {"target": self.address, "target_stride": self.stride, "outputs": self.width}
+    activation: MlpSpec | None = None  # left to the next product, which reads each row anyway
 
 
 class Recorder:
-    """The `Operations` of the CPU back end. Each computes nothing, and notes what is to be done."""
+    """The `Operations` of the CPU back end. Each only appends instructions to the program."""
 
     device = "cpu"
 
@@ -52,7 +46,7 @@ class Recorder:
 
     def program(self, logits: Rows) -> NDArray[np.void]:
         """What has been recorded, and then the draw."""
-        self._record(Kind.DRAW, logits, **logits.as_source())
+        self._record(Kind.DRAW, logits, logits)
         return np.array(self._instructions, INSTRUCTION)
 
     def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Record:
@@ -60,69 +54,49 @@ class Recorder:
 
     def embed(self, tokens: Record, positions: Tensor | None) -> Rows:
         x = self._rows("residual", tokens.inputs, drawn_only=False)
-        self._record(
-            Kind.EMBED,
-            x,
-            **x.as_target(),
-            matrix=tokens,
-            position_table=self._keep(positions),
-        )
+        self._record(Kind.EMBED, x, x, matrix=tokens, position_table=self._keep(positions))
         return x
 
     def linear(self, x: Rows, layer: Linear[Record], residual: Rows | None = None) -> Rows:
         y = residual or self._rows("product", layer.matrix.outputs, x.drawn_only)
-        mlp = x.activation
-        self._record(
-            Kind.QUANTIZE,
-            x,
-            **x.as_source(),
-            **self._norm_fields(layer.norm),
-            activation=ActivationCode[mlp.activation.upper() if mlp else "NONE"],
-            gated=mlp is not None and mlp.gated,
-            matrix=layer.matrix,
-        )
-        self._record(
-            Kind.MULTIPLY,
-            x,
-            **y.as_target(),
-            matrix=layer.matrix,
-            bias=self._keep(layer.bias),
-            accumulate=residual is not None,
-        )
+        matrix, bias = layer.matrix, self._keep(layer.bias)
+        self._record(Kind.QUANTIZE, x, y, layer.norm, matrix=matrix)
+        self._record(Kind.MULTIPLY, x, y, matrix=matrix, bias=bias, accumulate=y is residual)
         mlp = layer.activation
         return replace(y, width=mlp.width, activation=mlp) if mlp else y
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
         spec = layer.spec
         mixed = residual or self._rows("mixed", spec.heads * spec.head_size, drawn_only=False)
-        shared = qkv.as_source() | {
+        shared = {
             "heads": spec.heads,
             "key_heads": spec.key_heads,
             "head_size": spec.head_size,
+            "scale": spec.scale,
+            "window": spec.window or self._context,
+            "accumulate": mixed is residual,
             "kv_offset": self._kv_offsets[layer.layer],
             "position_table": self._keep(layer.rotations),
         }
-        self._record(Kind.STORE, qkv, **shared, **self._norm_fields(layer.key_norm))
-        self._record(
-            Kind.ATTEND,
-            qkv,
-            **shared,
-            **self._norm_fields(layer.query_norm),
-            **mixed.as_target(),
-            scale=spec.scale,
-            window=spec.window or self._context,
-            accumulate=residual is not None,
-        )
+        self._record(Kind.STORE, qkv, mixed, layer.key_norm, **shared)
+        self._record(Kind.ATTEND, qkv, mixed, layer.query_norm, **shared)
         return mixed
 
     def keep_drawn(self, x: Rows) -> Rows:
         kept = self._rows(f"drawn from {x.address}", x.width, drawn_only=True)
-        self._record(Kind.KEEP_DRAWN, kept, **x.as_source(), **kept.as_target())
+        self._record(Kind.KEEP_DRAWN, x, kept)
         return kept
 
-    def _record(self, kind: Kind, over: Rows, **fields: object) -> None:
-        record = new_record(INSTRUCTION, kind=kind, drawn_only=over.drawn_only, **fields)
-        self._instructions.append(record)
+    def _record(self, kind: Kind, x: Rows, y: Rows, norm: Norm | None = None, **rest: Any) -> None:
+        op = new_record(INSTRUCTION, kind=kind, drawn_only=y.drawn_only, **rest)
+        op.source, op.source_stride, op.inputs = x.address, x.stride, x.width
+        op.target, op.target_stride, op.outputs = y.address, y.stride, y.width
+        if mlp := x.activation:
+            op.activation, op.gated = ActivationCode[mlp.activation.upper()], mlp.gated
+        if norm:
+            op.norm_weight, op.norm_bias = self._keep(norm.weight), self._keep(norm.bias)
+            op.centered, op.epsilon = norm.centered, norm.epsilon
+        self._instructions.append(op)
 
     def _rows(self, role: str, width: int, drawn_only: bool) -> Rows:
         # The extra vector lets kernels read past a row's end, and spreads rows over the cache.
@@ -130,13 +104,3 @@ class Recorder:
         if (role, width) not in self._buffers:
             self._buffers[role, width] = self._arena.reserve_lazily(4 * self._max_rows * stride)
         return Rows(self._buffers[role, width], width, stride, drawn_only)
-
-    def _norm_fields(self, norm: Norm | None) -> dict[str, float]:
-        if norm is None:
-            return {}
-        return {
-            "norm_weight": self._keep(norm.weight),
-            "norm_bias": self._keep(norm.bias),
-            "centered": norm.spec.kind == "layer",
-            "epsilon": norm.spec.epsilon,
-        }

@@ -70,12 +70,7 @@ def _first_unit(op: Record, task: int) -> int:
 
 @kernel
 def _do_task(
-    op: Record,
-    task: int,
-    state: Record,
-    blocks: Records,
-    draws: Records,
-    scratch: int,
+    op: Record, task: int, state: Record, blocks: Records, draws: Records, scratch: int
 ) -> None:
     first, last = _first_unit(op, task), _first_unit(op, task + 1)
     for unit in range(first, last):

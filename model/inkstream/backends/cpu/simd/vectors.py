@@ -12,12 +12,7 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import (
-    lower_builtin,
-    models,
-    register_model,
-    type_callable,
-)
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from inkstream.backends.cpu.simd.compiler import inlined, intrinsic, shared
 from inkstream.backends.cpu.simd.pointers import Pointer, call_llvm
