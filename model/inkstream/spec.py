@@ -43,6 +43,13 @@ class AttentionSpec:
     projection_bias: bool
     window: int | None = None  # a query sees only this many positions, its own included
 
+    def __post_init__(self) -> None:
+        # Kernels index memory by these without checking.
+        if self.window is not None and self.window < 1:
+            raise ValueError(f"a sliding window must be at least 1, got {self.window}")
+        if self.rope and self.rope.width != self.head_size:
+            raise ValueError(f"RoPE width {self.rope.width} is not head size {self.head_size}")
+
 
 @dataclass(frozen=True)
 class MlpSpec:
