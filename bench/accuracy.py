@@ -15,16 +15,13 @@ from inkstream.backends.interface import Span, Step, pages_for
 from inkstream.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from inkstream.sampling.draw import Draw
 from inkstream.settings import Precision
-from inkstream.spec import spec_of
 from inkstream_cli.benchmarking.workloads import read_corpus
 
 TOKENS = 1024
 
 
 def log_probabilities(checkpoint: Checkpoint, precision: Precision, ids: list[int]) -> Tensor:
-    backend = create_backend(
-        spec_of(checkpoint.config), checkpoint.weights, device="cpu", precision=precision
-    )
+    backend = create_backend(checkpoint.spec, checkpoint.weights, device="cpu", precision=precision)
     pages, chunk, rows = list(range(pages_for(len(ids)))), backend.capacity.chunk_tokens, []
     with closing(backend):
         for start in range(0, len(ids), chunk):
@@ -36,7 +33,7 @@ def log_probabilities(checkpoint: Checkpoint, precision: Precision, ids: list[in
 
 
 def report_accuracy(checkpoint: Checkpoint, text: list[int]) -> None:
-    ids = text[: min(TOKENS, checkpoint.config.max_positions)]
+    ids = text[: min(TOKENS, checkpoint.spec.context)]
     exact = log_probabilities(checkpoint, 32, ids)
     precisions: tuple[Precision, ...] = (16, 8)
     for precision in precisions:

@@ -23,7 +23,6 @@ from inkstream.backends.interface import Span, Step
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.sampling.draw import Draw
 from inkstream.settings import DEFAULT_MODEL
-from inkstream.spec import spec_of
 
 READ_BYTES = 256 * 2**20
 TILES = 1_000_000
@@ -54,12 +53,12 @@ def seconds(work: Callable[[], object]) -> float:
 
 def main(model: str = typer.Argument(DEFAULT_MODEL)) -> None:
     checkpoint = read_checkpoint(model)
-    config, weights = checkpoint.config, checkpoint.weights
-    backend = create_backend(spec_of(config), weights, device="cpu")
-    threads, draw = backend.capacity.threads, Draw(config.vocab_size, 0.8, 40)
+    spec, weights = checkpoint.spec, checkpoint.weights
+    backend = create_backend(spec, weights, device="cpu")
+    threads, draw = backend.capacity.threads, Draw(spec.vocab_size, 0.8, 40)
     matrices = [name for name in weights if name.startswith("blocks") and weights[name].dim() == 2]
     parameters = sum(weights[name].numel() for name in matrices)
-    parameters += config.vocab_size * config.dimension
+    parameters += spec.vocab_size * spec.dimension
     memory = np.random.default_rng(0).integers(256, size=READ_BYTES, dtype=np.uint8)
     share = READ_BYTES // threads
     starts = [memory.ctypes.data + thread * share for thread in range(threads)]

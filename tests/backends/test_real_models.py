@@ -13,7 +13,6 @@ from inkstream import GPT, GenerateOptions, generate, load
 from inkstream.backends.choice import create_backend
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.checkpoints.hub import locate
-from inkstream.spec import spec_of
 from tests.support.backends import TOLERANCES, logits_of
 
 GPT2 = "openai-community/gpt2"
@@ -46,9 +45,7 @@ def gpt2_oracle():
 @pytest.mark.parametrize("name", [GPT2, SMOLLM2], ids=["gpt2", "smollm2"])
 def test_mean_kl_from_float32(name, any_backend):
     (ids, expected), checkpoint = scored_text(name), read_checkpoint(name)
-    with closing(
-        create_backend(spec_of(checkpoint.config), checkpoint.weights, **any_backend)
-    ) as backend:
+    with closing(create_backend(checkpoint.spec, checkpoint.weights, **any_backend)) as backend:
         logits = logits_of(backend, ids)
     ours, theirs = logits.double().log_softmax(-1), expected.double().log_softmax(-1)
     mean_kl = kl_div(ours, theirs, log_target=True, reduction="batchmean").item()
