@@ -12,13 +12,17 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
 from inkstream.language_model import LanguageModel
-from inkstream_server.api import generate, openai, playground, status, tokenizer
+from inkstream_server.api import generate, openai, playground, reference, status, tokenizer
 from inkstream_server.http.access import Access
 from inkstream_server.http.errors import ErrorBody, handle_errors
 from inkstream_server.http.request_log import ID_HEADER, RequestLog
 from inkstream_server.http.uploads import JsonUploads
+from inkstream_server.serving.info import VERSION
 from inkstream_server.serving.service import Service
 from inkstream_server.settings import Settings
+
+ROUTERS = (generate.router, openai.router, tokenizer.router, status.router, playground.router)
+DIALECTS = (openai.DIALECT,)
 
 
 def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAPI:
@@ -30,14 +34,14 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
         with closing(Service(model, settings)) as app.state.service:
             yield
 
-    middleware = [Middleware(Access, settings), Middleware(JsonUploads)]
+    middleware = [Middleware(Access, settings), Middleware(JsonUploads, settings)]
     if origins := settings.cors_origins:
-        methods, exposed = ["GET", "POST"], ["Retry-After", ID_HEADER]
+        methods, exposed = ["GET", "POST"], ["Retry-After", "X-Should-Retry", ID_HEADER]
         cors = Middleware(CORSMiddleware, origins, methods, ["*"], expose_headers=exposed)
         middleware.insert(0, cors)
     app = FastAPI(
         title="Inkstream",
-        version=status.VERSION,
+        version=VERSION,
         lifespan=lifespan,
         middleware=middleware,
         redoc_url=None,
@@ -47,7 +51,16 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
         },
     )
     handle_errors(app)
-    for routes in (generate, openai, tokenizer, status, playground):
-        app.include_router(routes.router)
-    app.add_middleware(RequestLog, list(iter_route_contexts(app.routes)))  # around all the others
+    for router in ROUTERS:
+        app.include_router(router)
+    reference.complete_schema(app, model.name, bool(settings.api_keys))
+    routes = list(iter_route_contexts(app.routes))
+    app.add_middleware(RequestLog, routes)  # around all the others
+    app.state.settings, app.state.dialects = settings, DIALECTS
+    app.state.route_names = [
+        f"{method} {route.path_format}"
+        for route in routes
+        if route.include_in_schema
+        for method in route.methods or ()
+    ]
     return app

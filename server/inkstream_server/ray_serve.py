@@ -4,6 +4,7 @@ Ray's defaults suit a handler that takes one request at a time. Here every limit
 derived from the engine's batch instead.
 """
 
+import gc
 import logging
 from typing import Self
 
@@ -77,7 +78,9 @@ class Replica:
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         name = serve.get_replica_context().replica_id.unique_id
-        return _signed(create_app(self._model, self._settings), name)
+        app = create_app(self._model, self._settings)
+        gc.freeze()  # or a full collection would pause every stream to walk through torch
+        return _signed(app, name)
 
     async def check_health(self) -> None:
         """Ray replaces a replica that raises here."""

@@ -22,9 +22,12 @@ from inkstream.options import GenerateOptions
 MAX_HEAD_BYTES = 64 * 2**10
 """Of the request line and the headers."""
 MAX_BODY_BYTES = 4 * 2**20
-SMALL_BODY_BYTES = 64 * 2**10
-MAX_HELD_BYTES = 256 * 2**20
-"""Of all the bodies in hand that are not small."""
+MAX_REQUEST_BYTES = 256 * 2**20
+"""The memory that one request may hold: its parsed body, its prompts and its answer."""
+MAX_HELD_BYTES = 512 * 2**20
+"""The same, for all requests together."""
+SMALL_REQUEST_BYTES = 512 * 2**10
+"""A request that holds no more than this is never refused for its memory."""
 MAX_JSON_DEPTH = 64
 MAX_JSON_MEMBERS = 65_536
 """Lists, objects and keys in one body, taken together."""

@@ -10,7 +10,7 @@ import pytest
 
 from inkstream.engine import engine
 from inkstream.engine.request import Request
-from inkstream_server.api.generate import Events
+from inkstream_server.api.generate import TokenEvents
 from inkstream_server.hosting import server as hosting
 from inkstream_server.serving import service
 from tests.support.http import client_of, error_of, events_of, raw_post
@@ -74,7 +74,7 @@ def hasty(monkeypatch):
 
 @pytest.mark.parametrize(
     ("owner", "method", "stream"),
-    [(Request, "accept", False), (Request, "accept", True), (Events, "update", True)],
+    [(Request, "accept", False), (Request, "accept", True), (TokenEvents, "update", True)],
 )
 def test_a_bug_fails_one_request_and_is_logged_without_its_words(
     owner, method, stream, monkeypatch, caplog
@@ -142,7 +142,7 @@ def test_a_client_that_does_not_read_cannot_delay_the_exit(hasty, monkeypatch, c
     monkeypatch.setattr(
         "inkstream_server.hosting.connection.CLIENT_TIMEOUT_SECONDS", 10 * PATIENCE_SECONDS
     )
-    monkeypatch.setattr(Events, "update", lambda *_: " " * 2**20)
+    monkeypatch.setattr(TokenEvents, "update", lambda *_: b" " * 2**20)
     with crowded(drain_seconds=0.2) as busy:
         busy.gate.open()
         with raw_post(busy.client, json.dumps(BODY | {"stream": True}).encode()):

@@ -57,8 +57,10 @@ def test_a_stream_is_the_whole_answer_in_pieces(client, fields):
     assert "".join(token["text"] for token in tokens) == whole["text"]
     assert (whole["usage"]["completion_tokens"], whole["seed"]) == (len(tokens), body["seed"])
     for token in tokens if "logprobs" in fields else ():
-        assert token.keys() == {"id", "text", "logprob", "top_logprobs"}
-        assert [*map(set, token["top_logprobs"])] == [{"id", "text", "logprob"}] * body["logprobs"]
+        assert token.keys() == {"id", "text", "bytes", "logprob", "top_logprobs"}
+        assert [*map(set, token["top_logprobs"])] == [{"id", "text", "bytes", "logprob"}] * body[
+            "logprobs"
+        ]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,7 @@ def test_no_text_can_break_an_event_and_a_failure_is_the_last_event():
         talking_to(model) as client,
     ):
         *tokens, (name, last) = events_of(post(client, prompt="a", max_new_tokens=99, stream=True))
-        assert last["error"] == error_of(post(client, prompt="a"), 503)
+        assert last["error"] == error_of(post(client, prompt="a"), 500)
     assert "".join(token["text"] for _, token in tokens) == text
     assert name == "error"
 
@@ -100,9 +102,9 @@ HUGE = "9" * 400
 NEVER_VALID = ["NaN", "Infinity", "-Infinity", "1e999", HUGE, f"-{HUGE}", '"\\ud800"', "[[]]"]
 NOT_NUMBERS = ['"3"', "true", "{}"]
 BAD_VALUES = {
-    "prompt": ["null", "3", "{}", "[257]", "[-1]", f"[{HUGE}]", "[true]", '["3"]', "[1.0]"],
-    "max_new_tokens": [*NOT_NUMBERS, "-1", "1.5", "null", str(2**63)],
-    "temperature": [*NOT_NUMBERS, "-0.1", "null"],
+    "prompt": ["null", "3", "{}", "[257]", "[-1]", f"[{HUGE}]", "[true]", '["3"]', "[1.5]"],
+    "max_new_tokens": [*NOT_NUMBERS, "-1", "1.5", str(2**63)],
+    "temperature": [*NOT_NUMBERS, "-0.1"],
     "top_k": [*NOT_NUMBERS, "-2", "1000001", "2.5"],
     "top_p": [*NOT_NUMBERS, "-0.1", "1.1"],
     "min_p": [*NOT_NUMBERS, "-0.1", "1.1"],
@@ -117,7 +119,7 @@ BAD_VALUES = {
     "seed": [*NOT_NUMBERS, "1.5", str(2**64), str(-(2**63) - 1)],
     "stop": ["[1]", "{}", json.dumps("x" * 257), json.dumps(["x"] * 33)],
     "logprobs": [*NOT_NUMBERS, "-1", "21"],
-    "overflow": ['"cut"', "null"],
+    "overflow": ['"cut"'],
     **{name: ["1", '"true"'] for name in ("ignore_eos", "use_cache", "stream")},
 }
 

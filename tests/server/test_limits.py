@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inkstream_server.http import streaming, uploads
+from inkstream_server.http import budget, streaming
 from inkstream_server.settings import (
     MAX_HEAD_BYTES,
     MAX_JSON_DEPTH,
     MAX_JSON_MEMBERS,
     MAX_JSON_VALUES,
-    SMALL_BODY_BYTES,
+    SMALL_REQUEST_BYTES,
 )
 from tests.support.http import error_of, raw_post, talking_to
 from tests.support.models import tiny_model
@@ -102,8 +102,8 @@ def test_lists_are_limited_in_length(client, item, most, limit):
 
 
 def test_large_bodies_share_a_limit_that_small_ones_pass(client, model, monkeypatch):
-    large = json.dumps(LONG).encode().ljust(SMALL_BODY_BYTES + 1)
-    monkeypatch.setattr(uploads, "MAX_HELD_BYTES", len(large))
+    large = json.dumps(LONG).encode().ljust(SMALL_REQUEST_BYTES + 1)
+    monkeypatch.setattr(budget, "MAX_HELD_BYTES", 6 * len(large))
     gate.allow(0)
     with raw_post(client, large):
         wait_until(lambda: unfinished(model) == 1)

@@ -68,12 +68,12 @@ def test_prompts_that_wait_for_the_tokenizer_fill_the_queue_and_can_be_abandoned
         with ExitStack() as connections:
             for _ in range(3):
                 connections.enter_context(raw_post(client, json.dumps(LONG_PROMPT).encode()))
-            wait_until(lambda: encoded and service._preparing == 3)
+            wait_until(lambda: encoded and service._preparing.total() == 3)
             error_of(client.post("/generate", json=LONG_PROMPT), 429)
             error_of(client.post("/tokenize", json={"prompt": "a" * 3000}), 429)
             scored = {"prompt": [1], "max_tokens": 200, "logprobs": 20, "ignore_eos": True}
             assert client.post("/v1/completions", json=scored).status_code == 200
         wait_until(lambda: not service._jobs)
         release.set()
-        wait_until(lambda: service._preparing == 0)
+        wait_until(lambda: service._preparing.total() == 0)
         assert len(encoded) == 1

@@ -241,7 +241,7 @@ def test_keys_and_origins_are_checked(client, headers, status):
 def test_errors_keep_their_status_and_shape(client, path, body, status):
     response = client.post(path, content=body)
     assert response.status_code == status
-    assert response.json()["error"].keys() == {"type", "message", "param"}
+    assert response.json()["error"].keys() == {"type", "message", "param", "code"}
 
 
 def test_a_request_has_one_id_and_one_line_in_its_replicas_log(client, serve_run):

@@ -36,7 +36,7 @@ def error_of(response, status):
     assert response.status_code == status, response.text
     assert response.json().keys() == {"error"}
     error = response.json()["error"]
-    assert error.keys() == {"type", "message", "param"}
+    assert error.keys() == {"type", "message", "param", "code"}
     return error
 
 

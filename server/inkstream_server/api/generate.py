@@ -1,42 +1,56 @@
 """POST /generate."""
 
-from typing import Literal
-
 from fastapi import APIRouter, Request, Response
+from msgspec import Raw
 
-from inkstream.options import GenerateOptions
-from inkstream.results import Completion, Token
-from inkstream_server.api.bodies import Body, TextOrIds
-from inkstream_server.http.errors import as_http_error
-from inkstream_server.http.streaming import MAY_STREAM, EventStream
-from inkstream_server.http.wire import JsonResponse, event, to_json
+from inkstream.results import Alternative, Completion, Token
+from inkstream.text.tokenizer import Tokenizer
+from inkstream_server.api.bodies import OptionsBody, TextOrIds
+from inkstream_server.http.errors import HttpError, error_body
+from inkstream_server.http.streaming import MAY_STREAM, Events, EventStream
+from inkstream_server.http.wire import JsonResponse, encode, event
 from inkstream_server.serving.service import CurrentService
+from inkstream_server.serving.workers import off_loop
 
 router = APIRouter()
 
 
-class GenerateBody(Body, GenerateOptions, frozen=True):
+class GenerateBody(OptionsBody):
     prompt: TextOrIds
     """Text, or a list of token ids. An empty one starts from the beginning-of-text token."""
     stream: bool | None = None
     """Answer with server-sent events. Left out, `Accept: text/event-stream` asks for them."""
-    overflow: Literal["error", "slide", "stop"] = "error"
-    """When prompt and output exceed the context: refuse, or keep the newest tokens that fit."""
 
 
-class Events:
+def _token(token: Token, tokenizer: Tokenizer) -> dict[str, object]:
+    if token.logprob is None:
+        return {"id": token.id, "text": token.text}
+    top = [_scored(other, tokenizer) for other in token.top_logprobs or ()]
+    return _scored(token, tokenizer) | {"top_logprobs": top}
+
+
+def _scored(token: Token | Alternative, tokenizer: Tokenizer) -> dict[str, object]:
+    data = list(tokenizer.token_bytes(token.id))
+    return {"id": token.id, "text": token.text, "bytes": data, "logprob": token.logprob}
+
+
+def _summary(end: Completion) -> dict[str, object]:
+    return {name: getattr(end, name) for name in ("text", "finish_reason", "seed", "usage")}
+
+
+class TokenEvents(Events):
     """One `token` event for each token, and then exactly one `done` or `error`."""
 
-    def update(self, number: int, news: Token | Completion) -> str:
-        if isinstance(news, Token):
-            if news.logprob is None:  # the usual event, at a fraction of the encoder's cost
-                return event(f'{{"id": {news.id}, "text": {to_json(news.text)}}}', "token")
-            return event(to_json(news), "token")
-        summary = {name: getattr(news, name) for name in ("text", "finish_reason", "seed", "usage")}
-        return event(to_json(summary), "done")
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
 
-    def error(self, error: Exception) -> str:
-        return event(to_json(as_http_error(error).body), "error")
+    def update(self, number: int, news: Token | Completion) -> bytes:
+        if isinstance(news, Token):
+            return event(_token(news, self._tokenizer), b"token")
+        return event(_summary(news), b"done")
+
+    def error(self, error: HttpError) -> bytes:
+        return event(error_body(error), b"error")
 
 
 @router.post("/generate", response_model=Completion, responses=MAY_STREAM)
@@ -44,8 +58,13 @@ async def generate(body: GenerateBody, request: Request, service: CurrentService
     """Continue a prompt, as one JSON object or as a stream of events."""
     accepts_events = EventStream.media_type in request.headers.get("accept", "")
     stream = accepts_events if body.stream is None else body.stream
-    job = await service.start(request, [body.prompt], body, stream)
+    job = await service.generate(request, "generate", [body.prompt], body.given(), stream=stream)
     if stream:
-        return EventStream(job, Events())
+        return EventStream(job, TokenEvents(service.tokenizer))
     (completion,) = await job.completions()
-    return JsonResponse(completion)
+
+    def write() -> Response:
+        tokens = [Raw(encode(_token(token, service.tokenizer))) for token in completion.tokens]
+        return JsonResponse({"text": completion.text, "tokens": tokens} | _summary(completion))
+
+    return await off_loop(job.answer_size, write)

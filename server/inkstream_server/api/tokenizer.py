@@ -1,12 +1,12 @@
 """The model's tokenizer over HTTP."""
 
-from typing import Annotated
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
 
-from fastapi import APIRouter, Request
-from pydantic import BaseModel, Field
-
-from inkstream_server.api.bodies import Body
+from inkstream_server.api.bodies import Body, Ids
+from inkstream_server.http.wire import JsonResponse
 from inkstream_server.serving.service import CurrentService
+from inkstream_server.serving.workers import off_loop
 
 router = APIRouter()
 
@@ -18,7 +18,7 @@ class TokenizeBody(Body):
 
 
 class DetokenizeBody(Body):
-    tokens: Annotated[list[int], Field(fail_fast=True)]
+    tokens: Ids
 
 
 class Tokens(BaseModel):
@@ -35,29 +35,23 @@ class TokenizerInfo(BaseModel):
     chat_template: str | None
 
 
-@router.post("/tokenize")
-async def tokenize(body: TokenizeBody, request: Request, service: CurrentService) -> Tokens:
+@router.post("/tokenize", response_model=Tokens)
+async def tokenize(body: TokenizeBody, request: Request, service: CurrentService) -> Response:
     """The ids that /generate would make of a text."""
-    encode = service.model.tokenizer.encode
-    return await service.prepare(
-        request,
-        len(body.prompt),
-        lambda: Tokens(tokens=encode(body.prompt, body.add_special_tokens)),
-    )
+    ids = await service.tokenize(request, body.prompt, body.add_special_tokens)
+    return JsonResponse({"tokens": ids})
 
 
-@router.post("/detokenize")
-async def detokenize(body: DetokenizeBody, request: Request, service: CurrentService) -> Text:
+@router.post("/detokenize", response_model=Text)
+async def detokenize(body: DetokenizeBody, request: Request, service: CurrentService) -> Response:
     """The text of some ids, special tokens included."""
-    decode = service.model.tokenizer.decode
-    return await service.prepare(
-        request, len(body.tokens), lambda: Text(prompt=decode(body.tokens))
-    )
+    text = await service.detokenize(request, body.tokens)
+    return await off_loop(len(text), lambda: JsonResponse({"prompt": text}))
 
 
 @router.get("/tokenizer_info")
 async def tokenizer_info(service: CurrentService) -> TokenizerInfo:
-    tokenizer = service.model.tokenizer
+    tokenizer = service.tokenizer
     begin = tokenizer.begin_token
     return TokenizerInfo(
         eos_token=next(map(tokenizer.piece, tokenizer.end_tokens), None),

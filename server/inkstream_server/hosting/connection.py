@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import sys
+from typing import Any
 
 from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import (
@@ -11,7 +12,9 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
-from inkstream_server.http.errors import HttpError
+from inkstream_server.hosting.lobby import Lobby
+from inkstream_server.http.errors import HttpError, error_body
+from inkstream_server.http.wire import JsonResponse
 from inkstream_server.settings import CLIENT_TIMEOUT_SECONDS, MAX_HEAD_BYTES
 
 MAX_PIPELINED = 16
@@ -21,11 +24,17 @@ MAX_PIPELINED = 16
 class Connection(HttpToolsProtocol):
     """Bounds the size and time of headers, and how long a client may go without reading."""
 
+    def __init__(self, lobby: Lobby, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._lobby = lobby
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._room = MAX_HEAD_BYTES  # for whatever is not body, be it headers or trailers
         self._unanswered: list[RequestResponseCycle] = []
-        self._await_head()
+        self._receiving = True  # whether a request is due, or has begun and is not yet whole
+        self._lobby.make_room(len(self.connections))
+        self._wait_for_client()
         if sys.platform == "linux":
             # Only the kernel can tell whether a client reads, as its buffers hold megabytes.
             transport.get_extra_info("socket").setsockopt(
@@ -33,7 +42,7 @@ class Connection(HttpToolsProtocol):
             )
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._head_timer.cancel()
+        self._lobby.leave(self.transport)
         for cycle in self._unanswered:  # of pipelined requests, uvicorn tells only the newest
             cycle.disconnected = True
             cycle.message_event.set()
@@ -62,16 +71,24 @@ class Connection(HttpToolsProtocol):
         self.parser = HttpRequestParser(self)
         return self.data_received(head + self._piece[upgrade.args[0] :])
 
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        if not self._receiving:
+            self._receiving = True
+            self._wait_for_client()
+
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+            self._receiving = False
+            self._wait_for_client()
 
     def on_headers_complete(self) -> None:
         if self.parser.should_upgrade():
             self._room = MAX_HEAD_BYTES * 2  # for the head once more, and what came with it
             return
         super().on_headers_complete()
-        self._head_timer.cancel()
+        self._lobby.leave(self.transport)
         self._room = MAX_HEAD_BYTES
         self._unanswered.append(self.cycle)
         if 1 < len(self._unanswered) <= MAX_PIPELINED:
@@ -83,8 +100,7 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         del self._unanswered[0]
-        if not self._unanswered:
-            self._await_head()
+        self._wait_for_client()
         super().on_response_complete()
 
     def send_400_response(self, msg: str) -> None:
@@ -95,14 +111,18 @@ class Connection(HttpToolsProtocol):
         if self._unanswered and self._unanswered[0].more_body:
             self.transport.close()  # the rest of its body would only earn it a refusal
 
-    def _await_head(self) -> None:
-        self._head_timer = self.loop.call_later(CLIENT_TIMEOUT_SECONDS, self.transport.close)
+    def _wait_for_client(self) -> None:
+        """With nothing to answer, time the request that is arriving, or else the silence."""
+        if not (self._unanswered or self.transport.is_closing()):
+            seconds = CLIENT_TIMEOUT_SECONDS if self._receiving else self.timeout_keep_alive
+            self._lobby.enter(self.transport, seconds)
 
     def _refuse(self, status: int, message: str) -> None:
         """Answer what never became a request, unless that would cut into another answer."""
         answering = self._unanswered and self._unanswered[0].response_started
         if not (answering or self.transport.is_closing()):
-            response = HttpError(status, message, headers={"Connection": "close"}).response()
+            body = error_body(HttpError(status, message))
+            response = JsonResponse(body, status, {"Connection": "close"})
             headers = [b"%s: %s\r\n" % header for header in response.raw_headers]
             self.transport.write(b"".join([STATUS_LINE[status], *headers, b"\r\n", response.body]))
         self.transport.close()

@@ -7,13 +7,16 @@ import signal
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
+from typing import cast
 
 import uvicorn
 from fastapi import FastAPI
 
 from inkstream.errors import InkstreamError
 from inkstream_server.hosting.connection import Connection
+from inkstream_server.hosting.lobby import Lobby, raise_file_limit
 from inkstream_server.serving.service import Service
 
 logger = logging.getLogger(__name__)
@@ -68,7 +71,8 @@ def create_server(app: FastAPI) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         loop="uvloop",
-        http=Connection,
+        http=cast(type[Connection], partial(Connection, Lobby(raise_file_limit()))),
+        timeout_keep_alive=app.state.settings.keep_alive_seconds,
         ws="none",
         log_level="warning",
         log_config=None,
@@ -95,12 +99,12 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
     async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._service.model.engine.failed
+        return await super().on_tick(counter) or self._service.failed
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         service = self._service
         seconds = service.settings.drain_seconds
-        if service.model.engine.failed:
+        if service.failed:
             seconds = 0
             await asyncio.sleep(LAST_WORDS_SECONDS)  # in which /health shows it
         else:
@@ -111,6 +115,7 @@ class _Server(uvicorn.Server):
         deadline.cancel()
 
     async def _hang_up_after(self, seconds: float) -> None:
+        """The drain's deadline, for jobs and for clients that are slow to read."""
         clock = asyncio.get_running_loop().time
         end = clock() + seconds
         while clock() < end and not self._hurried:

@@ -9,7 +9,8 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from inkstream_server.api import playground
-from inkstream_server.http.errors import HttpError
+from inkstream_server.http.errors import HttpError, error_response
+from inkstream_server.http.paths import route_path
 from inkstream_server.settings import Settings
 
 OPEN_PATHS = ("/health",)
@@ -28,24 +29,28 @@ class Access:
             headers = Headers(scope=scope)
             try:
                 self._check_origin(headers)
-                scope["user"] = "" if scope["path"] in OPEN_PATHS else self._identify(headers)
+                is_open = route_path(scope) in OPEN_PATHS
+                scope["user"] = "" if is_open else self._identify(headers)
             except HttpError as error:
-                return await error.response()(scope, receive, send)
+                return await error_response(error, scope)(scope, receive, send)
         return await self._app(scope, receive, send)
 
     def _identify(self, headers: Headers) -> str:
         if not self._keys:
             return ""
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        offered = _fingerprint(key.strip().encode("latin-1"))
-        matches = [hmac.compare_digest(offered, known) for known in self._keys]
-        if scheme.lower() == "bearer" and any(matches):
-            return offered
-        problem = "the API key is wrong" if key else "this server needs an API key"
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        bearer = token if scheme.lower() == "bearer" else ""
+        keys = [key.strip() for key in (bearer, headers.get("x-api-key", "")) if key]
+        for key in keys:
+            offered = _fingerprint(key.encode("latin-1"))
+            if sum(hmac.compare_digest(offered, known) for known in self._keys):
+                return offered
+        problem = "the API key is wrong" if keys else "this server needs an API key"
         raise HttpError(
             401,
-            f"{problem}. Send the header 'Authorization: Bearer KEY'",
+            f"{problem}. Send the header 'Authorization: Bearer KEY' or 'X-Api-Key: KEY'",
             headers={"WWW-Authenticate": "Bearer"},
+            code="invalid_api_key",
         )
 
     def _check_origin(self, headers: Headers) -> None:
@@ -60,7 +65,8 @@ class Access:
 
 def _reads_playground(scope: Scope) -> bool:
     """Its files hold no secret, and must load before it can ask for a key or show a refusal."""
-    return scope["method"] in playground.METHODS and scope["path"] in playground.FILES
+    path = route_path(scope) or "/"  # a prefix alone is redirected there
+    return scope["method"] in playground.METHODS and path in playground.FILES
 
 
 def _fingerprint(key: bytes) -> str:

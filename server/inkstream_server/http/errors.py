@@ -1,6 +1,7 @@
-"""Every failure as `{"error": {"type", "message", "param"}}`, with the right status."""
+"""Every failure as an `HttpError`, in the status and shape that the route's dialect gives it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi import FastAPI, Request
@@ -8,8 +9,16 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
-from inkstream.errors import EngineError, QueueFullError, RequestError
+from inkstream.errors import (
+    ContextLengthError,
+    EngineError,
+    LogitsError,
+    QueueFullError,
+    RequestError,
+)
+from inkstream_server.http.paths import route_path
 from inkstream_server.http.wire import JsonResponse
 
 ERROR_TYPES = {
@@ -25,14 +34,19 @@ CLIENT_GONE = 499  # never sent, as nobody is left to read it
 LONGEST_QUOTED_NAME = 64
 
 
-class ErrorDetail(BaseModel):
-    type: str
-    message: str
-    param: str | None
+class UnknownFieldError(RequestError):
+    """A body has a field that no known API defines."""
 
 
-class ErrorBody(BaseModel):
-    error: ErrorDetail
+class UnsupportedFieldError(RequestError):
+    """A body asks for something that other servers do, and this one does not."""
+
+
+CODES: dict[type[RequestError], str] = {
+    ContextLengthError: "context_length_exceeded",
+    UnknownFieldError: "unknown_parameter",
+    UnsupportedFieldError: "unsupported_parameter",
+}
 
 
 class HttpError(Exception):
@@ -42,41 +56,99 @@ class HttpError(Exception):
         message: str,
         param: str | None = None,
         headers: Mapping[str, str] | None = None,
+        code: str | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
+        self.message = printable(message)
+        self.param = param and printable(param)
         self.headers = headers
-        kind = ERROR_TYPES.get(status, "invalid_request_error")
-        self.body = {"error": {"type": kind, "message": message, "param": param}}
+        self.code = code
 
-    def response(self) -> JsonResponse:
-        return JsonResponse(self.body, self.status, self.headers)
+
+def printable(text: str) -> str:
+    """A client's JSON can hold lone surrogates, which no encoder takes."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def try_again(message: str) -> HttpError:
-    return HttpError(429, message, headers={"Retry-After": "1"})
+    return HttpError(429, message, headers={"Retry-After": "1"}, code="rate_limit_exceeded")
 
 
-def as_http_error(error: BaseException, path: str = "") -> HttpError:
-    invalid = 400 if path.startswith("/v1/") else 422  # as OpenAI's clients expect
+class ErrorDetail(BaseModel):
+    type: str
+    message: str
+    param: str | None
+    code: str | None
+
+
+class ErrorBody(BaseModel):
+    error: ErrorDetail
+
+
+def error_body(error: HttpError) -> object:
+    """Inkstream's own shape, which is OpenAI's too."""
+    kind = ERROR_TYPES.get(error.status, "invalid_request_error")
+    detail = {"type": kind, "message": error.message, "param": error.param, "code": error.code}
+    return {"error": detail}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How the routes under a path report errors, those raised before routing included."""
+
+    prefix: str
+    invalid_status: int
+    error_body: Callable[[HttpError], object] = error_body
+
+
+NATIVE = Dialect("/", 422)
+
+
+def dialect_of(scope: Scope) -> Dialect:
+    """The app's dialect with the longest prefix of the request's path."""
+    path = route_path(scope)
+    matching = (each for each in scope["app"].state.dialects if path.startswith(each.prefix))
+    return max(matching, key=lambda dialect: len(dialect.prefix), default=NATIVE)
+
+
+def spell_params(request: Request, names: Mapping[str, str]) -> None:
+    """From now on, an error's `param` is the client's own name for that option or argument."""
+    request.state.spelling = names
+
+
+def as_http_error(error: BaseException, scope: Scope) -> HttpError:
     match error:
         case HttpError():
             return error
-        case RequestError():
-            return HttpError(invalid, str(error), error.param)
+        case RequestError(param=param):
+            param = scope["state"].get("spelling", {}).get(param, param)
+            status = dialect_of(scope).invalid_status
+            return HttpError(status, str(error), param, code=CODES.get(type(error)))
         case RequestValidationError():
-            return as_http_error(first_problem(error.errors(), skip=1), path)
+            return as_http_error(first_problem(error.errors(), skip=1), scope)
         case HTTPException(status_code=400):  # what FastAPI makes of a body that it cannot parse
-            return HttpError(invalid, f"the body is not valid JSON: {error.__cause__}")
+            problem = RequestError(f"the body is not valid JSON: {error.__cause__}")
+            return as_http_error(problem, scope)
+        case HTTPException(status_code=404):
+            routes = ", ".join(scope["app"].state.route_names)
+            return HttpError(404, f"there is no such route. These exist: {routes}")
         case HTTPException():
             return HttpError(error.status_code, error.detail, headers=error.headers)
         case QueueFullError():
             return try_again(str(error))
+        case LogitsError():  # OpenAI's and Anthropic's clients would otherwise retry a 500
+            return HttpError(500, str(error), headers={"X-Should-Retry": "false"})
         case EngineError():
             return HttpError(503, str(error))
         case ClientDisconnect():
             return HttpError(CLIENT_GONE, "the client has disconnected")
     return HttpError(500, "the server has failed: see its log")
+
+
+def error_response(error: BaseException, scope: Scope) -> JsonResponse:
+    error = as_http_error(error, scope)
+    return JsonResponse(dialect_of(scope).error_body(error), error.status, error.headers)
 
 
 def first_problem(problems: Sequence[Any], skip: int = 0) -> RequestError:
@@ -102,7 +174,7 @@ def _step_into(part: str | int) -> str:
 
 def handle_errors(app: FastAPI) -> None:
     async def respond(request: Request, error: Exception) -> JsonResponse:
-        return as_http_error(error, request.scope["path"]).response()
+        return error_response(error, request.scope)
 
     # Any other error is a bug, which `RequestLog` reports.
     ours = HttpError, RequestError, QueueFullError, EngineError

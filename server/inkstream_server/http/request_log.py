@@ -16,7 +16,8 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inkstream.engine.faults import trace_of
-from inkstream_server.http.errors import CLIENT_GONE, as_http_error
+from inkstream_server.http.errors import CLIENT_GONE, HttpError, as_http_error, error_response
+from inkstream_server.http.paths import route_path
 
 logger = logging.getLogger(__name__)
 
@@ -49,22 +50,23 @@ class RequestLog:
         except Exception as error:
             note_failure(scope, error)
             if not status:
-                await as_http_error(error).response()(scope, receive, send_with_id)
+                await error_response(error, scope)(scope, receive, send_with_id)
         finally:
             _record(scope, self._route_of(scope), status or CLIENT_GONE, time.monotonic() - began)
 
     def _route_of(self, scope: Scope) -> str:
         """The path as the app declares it. A refused request never reaches the router."""
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        path = route_path(scope)
         return next((name for name, regex in self._routes.items() if regex.match(path)), "-")
 
 
-def note_failure(scope: Scope, error: Exception) -> None:
+def note_failure(scope: Scope, error: Exception) -> HttpError:
     """The request is logged with this error's status, even if its stream has begun with 200."""
-    state = scope["state"]
-    state["status"] = as_http_error(error, scope["path"]).status
-    if state["status"] == 500:
+    state, failure = scope["state"], as_http_error(error, scope)
+    state["status"] = failure.status
+    if failure.status == 500:
         logger.error("Request %s has failed\n%s", state["id"], trace_of(error))
+    return failure
 
 
 def _record(scope: Scope, route: str, status: int, seconds: float) -> None:

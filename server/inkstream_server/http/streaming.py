@@ -1,28 +1,36 @@
 """A job as a stream of server-sent events."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from contextlib import aclosing
-from typing import Any, Protocol
+from typing import Any
 
 from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from inkstream.results import Completion, Token
+from inkstream_server.http.errors import HttpError
 from inkstream_server.http.request_log import note_failure
+from inkstream_server.http.wire import LONGEST_WRITE, body_part
 from inkstream_server.serving.job import Job
 from inkstream_server.settings import HEARTBEAT_SECONDS
 
-KEEP_ALIVE = ": keep-alive\n\n"
-LONGEST_WRITE = 64 * 2**10
-"""A backlog goes out in pieces of about this size, and other streams are served between them."""
+HEARTBEAT = b": keep-alive\n\n"
 
 
-class Dialect(Protocol):
-    """How one API words a stream. Each method returns whole events."""
+class Events(ABC):
+    """How one API words a stream. Each method returns whole events, or none."""
 
-    def update(self, number: int, news: Token | Completion) -> str: ...
+    def opening(self) -> bytes:
+        return b""
 
-    def error(self, error: Exception) -> str: ...
+    @abstractmethod
+    def update(self, number: int, news: Token | Completion) -> bytes:
+        """For the next token of a sequence, or for its end."""
+
+    @abstractmethod
+    def error(self, error: HttpError) -> bytes:
+        """The last event of a stream that fails."""
 
 
 class EventStream(Response):
@@ -30,50 +38,49 @@ class EventStream(Response):
 
     media_type = "text/event-stream"
 
-    def __init__(self, job: Job, dialect: Dialect) -> None:
+    def __init__(self, job: Job, events: Events) -> None:
         self.status_code = 200
         self.background = None
         self.init_headers({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
         self._job = job
-        self._dialect = dialect
+        self._events = events
         self._loop = asyncio.get_running_loop()
         self._written_at = self._loop.time()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        last_words = ""
-        self._keep_alive()
+        unsent, update = b"", self._events.update
+        self._watch_for_silence()
         try:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            if opening := self._events.opening():
+                await send(body_part(opening))
             async with aclosing(self._job.updates()) as updates:
                 async for batch in updates:
-                    events = "" if batch else KEEP_ALIVE
                     for number, news in batch:
-                        if len(events) > LONGEST_WRITE:
-                            await send(_part(events))
+                        if len(unsent) > LONGEST_WRITE:  # a backlog must not hold up other streams
+                            await send(body_part(unsent))
                             await asyncio.sleep(0)
-                            events = ""
-                        events += self._dialect.update(number, news)
-                    self._written_at = self._loop.time()
-                    await send(_part(events))
+                            unsent = b""
+                        unsent += update(number, news)
+                    now = self._loop.time()
+                    if unsent or not batch or now - self._written_at >= HEARTBEAT_SECONDS:
+                        self._written_at = now
+                        await send(body_part(unsent or HEARTBEAT))
+                        unsent = b""
         except Exception as error:
-            note_failure(scope, error)
-            last_words = self._dialect.error(error)
+            unsent += self._events.error(note_failure(scope, error))
         finally:
             self._timer.cancel()
             self._job.cancel()
-        await send({"type": "http.response.body", "body": last_words.encode()})
+        await send(body_part(unsent, more=False))
 
-    def _keep_alive(self) -> None:
+    def _watch_for_silence(self) -> None:
         """One timer that tokens never touch: when it fires, it works out when to fire next."""
         remaining = self._written_at + HEARTBEAT_SECONDS - self._loop.time()
         if remaining <= 0:
             self._job.nudge()
             remaining = HEARTBEAT_SECONDS
-        self._timer = self._loop.call_later(remaining, self._keep_alive)
-
-
-def _part(events: str) -> Message:
-    return {"type": "http.response.body", "body": events.encode(), "more_body": True}
+        self._timer = self._loop.call_later(remaining, self._watch_for_silence)
 
 
 _EVENT_SCHEMA = {

@@ -6,18 +6,28 @@ ends, and above all when its client disconnects, whatever is unfinished is cance
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection
 from concurrent.futures import Future
 from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple
 
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive
 
 from inkstream.engine.meter import ending_of
+from inkstream.engine.request import Submission
+from inkstream.errors import RequestError
+from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
+from inkstream_server.http.budget import Lease
+from inkstream_server.http.errors import HttpError
 from inkstream_server.serving.waker import Waker
+
+# What Python's objects and the answer's JSON take for each of these.
+ID_BYTES = 48
+TOKEN_BYTES = 256
+LOGPROB_BYTES = 320
 
 Update = tuple[int, Token | Completion]
 """A sequence's number, with its next token or its end."""
@@ -30,9 +40,18 @@ class EncodedPrompt(NamedTuple):
 
 
 class Job:
-    def __init__(self, receive: Receive, waker: Waker, on_end: Callable[["Job"], None]) -> None:
+    options: GenerateOptions
+
+    def __init__(self, request: Request, waker: Waker, on_end: Callable[["Job"], None]) -> None:
+        self.key: str = request.user
+        self.lease: Lease = request.state.lease
+        self.body_size: int = request.state.body_size
         self.prompts: list[EncodedPrompt] = []
         """Of each sequence."""
+        self._choices = 1
+        self._scored = False
+        self._streamed = 0  # tokens
+        self._unstreamed: list[Token] = []  # only to be counted, and appending is the cheapest way
         self._waker = waker
         self._futures: list[Future[Completion]] = []
         self._inbox: deque[tuple[int, Token | Future[Completion]]] = deque()
@@ -41,11 +60,59 @@ class Job:
         self._nudged = False
         self._on_end = on_end
         self._cause: Exception | None = None  # of the cancellation
-        self._watcher = asyncio.create_task(self._cancel_on_disconnect(receive))
+        self._watcher = asyncio.create_task(self._cancel_on_disconnect(request.receive))
 
-    def add(self, futures: list[Future[Completion]], prompts: list[EncodedPrompt]) -> None:
-        """Take charge of the request's sequences. Safe from any thread."""
-        self._futures, self.prompts = futures, prompts
+    def plan(
+        self, prompts: list[list[int]], options: GenerateOptions, choices: int, score: bool = False
+    ) -> None:
+        """Settle on `choices` sequences of each prompt. With logprobs, `score` the prompts too."""
+        self.prompts = [EncodedPrompt(ids, []) for ids in prompts for _ in range(choices)]
+        self.options, self._choices = options, choices
+        self._scored = score and options.logprobs is not None
+
+    def choice(self, number: int) -> int:
+        """Without a seed each sequence draws its own, which then replays it as a first choice."""
+        return 0 if self.options.seed is None else number % self._choices
+
+    def submissions(self, stream: bool) -> list[Submission]:
+        return [
+            Submission(
+                prompt.ids,
+                partial(self.post, number) if stream else self._unstreamed.append,
+                prompt.scores.append if self._scored else None,
+                self.choice(number),
+            )
+            for number, prompt in enumerate(self.prompts)
+        ]
+
+    @property
+    def answer_size(self) -> int:
+        """How many ids, tokens and log-probabilities there are to word, so far."""
+        return self._prompt_tokens + self._tokens * (1 + self._logprobs_per_token)
+
+    @property
+    def answer_bytes(self) -> int:
+        """An estimate of the memory that the prompts and the answer hold, so far."""
+        each = TOKEN_BYTES + self._logprobs_per_token * LOGPROB_BYTES
+        return self._prompt_tokens * ID_BYTES + self._tokens * each
+
+    @property
+    def _prompt_tokens(self) -> int:
+        return sum(len(prompt.ids) for prompt in self.prompts)
+
+    @property
+    def _tokens(self) -> int:
+        """Those that have been generated, and those of the prompts that will be scored."""
+        generated = self._streamed + len(self._inbox) + len(self._unstreamed)
+        return generated + (self._prompt_tokens if self._scored else 0)
+
+    @property
+    def _logprobs_per_token(self) -> int:
+        return 0 if self.options.logprobs is None else 1 + self.options.logprobs
+
+    def add(self, futures: list[Future[Completion]]) -> None:
+        """Take charge of the submitted sequences. Safe from any thread."""
+        self._futures = futures
         for number, future in enumerate(futures):
             future.add_done_callback(partial(self.post, number))
             if self._cause:
@@ -72,6 +139,9 @@ class Job:
             future.cancel()
         self._on_end(self)
 
+    def close(self) -> None:
+        self.cancel()
+
     def raise_if_cancelled(self) -> None:
         if self._cause:
             raise self._cause
@@ -81,7 +151,7 @@ class Job:
         endings = {future: ending_of(future) for future in list(self._futures) if future.done()}
         finished = [future for future, end in endings.items() if end not in ("cancelled", "error")]
         return {
-            "prompt_tokens": sum(len(prompt.ids) for prompt in self.prompts),
+            "prompt_tokens": self._prompt_tokens if self._futures else 0,
             "completion_tokens": sum(len(future.result().tokens) for future in finished),
             "finish": ",".join(sorted(set(endings.values()))) or "-",
         }
@@ -106,6 +176,7 @@ class Job:
                     else:
                         batch.append((number, news.result()))
                         unfinished -= 1
+                self._streamed += len(batch)
                 if batch or self._nudged:
                     self._nudged = False
                     yield batch
@@ -117,9 +188,26 @@ class Job:
         async with aclosing(self.updates()) as updates:
             async for _ in updates:
                 pass
+        self.lease.resize("answer", self.answer_bytes)
         return [future.result() for future in self._futures]
 
     async def _cancel_on_disconnect(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
         self.cancel()
+
+
+def end_oversized(jobs: Collection[Job]) -> None:
+    """Account for the answers as they now stand, and end the largest until the rest fit.
+
+    Reserving room for the longest possible answer instead would turn most chats away for nothing.
+    """
+    planned = [job for job in jobs if job.prompts]
+    for job in planned:
+        job.lease.resize("answer", job.answer_bytes)
+    for job in sorted(planned, key=lambda job: job.lease.size, reverse=True):
+        try:
+            job.lease.check()
+        except (HttpError, RequestError) as error:
+            job.lease.resize("answer", 0)
+            job.cancel(error)

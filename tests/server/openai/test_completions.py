@@ -102,7 +102,7 @@ def test_a_stream_that_fails_raises(client):
 
 def test_the_benchmark_client_is_served(client):
     reply = asyncio.run(Target(str(client.base_url), "openai", "any").complete([1, 2, 3], 4))
-    assert b'"completion_tokens": 4' in b"".join(chunk for _, chunk in reply.chunks)
+    assert b'"completion_tokens":4' in b"".join(chunk for _, chunk in reply.chunks)
 
 
 def test_scores_are_those_of_the_plain_model(client, model):

@@ -1,122 +1,87 @@
 """What the answers of completions and chat share: choices in an envelope, whole or in chunks."""
 
-import asyncio
 import time
-from collections.abc import Sequence
-from typing import Any, ClassVar, Protocol
+from collections.abc import Iterable, Sequence
+from typing import Any
 from uuid import uuid4
 
-from fastapi import Response
+from msgspec import Raw
 
-from inkstream.errors import RequestError
-from inkstream.results import Completion, Token
+from inkstream.chat.replies import ChatUsage, Reply
+from inkstream.results import Completion, Usage
 from inkstream_server.api.openai.requests import GenerationBody
-from inkstream_server.http.errors import as_http_error
-from inkstream_server.http.streaming import EventStream
-from inkstream_server.http.wire import JsonResponse, event, to_json
-from inkstream_server.serving.job import Job
-from inkstream_server.serving.service import LONGEST_INLINE_INPUT, Service
+from inkstream_server.http.errors import HttpError, error_body
+from inkstream_server.http.wire import JsonResponse, encode, event
 
 Fields = dict[str, Any]
+End = Completion | Reply
 
-FINISH_REASONS = {"eos": "stop", "stop": "stop", "length": "length"}
-
-
-class Choice(Protocol):
-    """How a route words one sequence: either `whole`, or in successive `chunks`."""
-
-    id_prefix: ClassVar[str]
-    whole_object: ClassVar[str]
-    chunk_object: ClassVar[str]
-
-    def whole(self, tokens: Sequence[Token]) -> Fields: ...
-
-    def chunks(self, tokens: Sequence[Token]) -> list[Fields]: ...
+FINISH_REASONS = {"eos": "stop", "stop": "stop", "length": "length", "tool_calls": "tool_calls"}
+DONE = b"data: [DONE]\n\n"
 
 
-async def answer(
-    service: Service,
-    body: GenerationBody,
-    job: Job,
-    choices: Sequence[Choice],
-    logprobs: int | None,
-) -> Response:
-    """The response to a job, which has one of `choices` for each of its sequences."""
-    kind = choices[0]
-    envelope = {
-        "id": f"{kind.id_prefix}-{uuid4().hex}",
-        "object": kind.chunk_object if body.stream else kind.whole_object,
-        "created": int(time.time()),
-        "model": service.model.name,
-    }
-    opening = to_json(envelope).removesuffix("}") + ', "choices": ['
-    if body.stream:
-        return EventStream(job, _Chunks(opening, body, choices))
-    completions = await job.completions()
+class Envelope:
+    """Words one request's answer, given the fields of its choices."""
 
-    def write() -> Response:
-        # One choice at a time, as encoding holds the GIL.
-        written = ", ".join(
-            to_json(choices[index].whole(completion.tokens) | _ending(index, completion))
-            for index, completion in enumerate(completions)
-        )
-        content = opening + written + _closing(completions, body.n)
-        return Response(content, media_type=JsonResponse.media_type)
+    def __init__(
+        self, id_prefix: str, kind: str, model: str, body: GenerationBody, sequences: int
+    ) -> None:
+        self._fields: Fields = {
+            "id": f"{id_prefix}-{uuid4().hex}",
+            "object": kind,
+            "created": int(time.time()),
+            "model": model,
+        }
+        self._counts_usage = body.stream and body.stream_options.include_usage
+        if self._counts_usage:
+            self._fields["usage"] = None
+        self._choices_per_prompt = body.n
+        self._sequences = sequences
+        self._usages: dict[int, Usage] = {}
 
-    size = sum(each.usage.prompt_tokens + len(each.tokens) for each in completions)
-    is_small = size * (1 + (logprobs or 0)) <= LONGEST_INLINE_INPUT
-    return write() if is_small else await asyncio.to_thread(write)
+    def whole(self, choices: Iterable[Fields], ends: Sequence[End]) -> JsonResponse:
+        """Each choice is encoded before the next is made, to bound the pause and the memory."""
+        encoded = [
+            Raw(encode(choice | _ending(index, ends[index])))
+            for index, choice in enumerate(choices)
+        ]
+        usage = self._total([end.usage for end in ends])
+        return JsonResponse(self._fields | {"choices": encoded, "usage": usage})
 
+    def chunk(self, index: int, choice: Fields) -> bytes:
+        self._fields["choices"] = [{"index": index, "finish_reason": None, **choice}]
+        return event(self._fields)
 
-class _Chunks:
-    """A chunk for each token and for each choice's end, then the usage if asked, then `[DONE]`."""
-
-    def __init__(self, opening: str, body: GenerationBody, choices: Sequence[Choice]) -> None:
-        self._opening = opening
-        self._body = body
-        self._choices = choices
-        self._ended: dict[int, Completion] = {}
-
-    def update(self, number: int, news: Token | Completion) -> str:
-        if isinstance(news, Token):
-            return self._events(number, self._choices[number].chunks((news,)))
-        *earlier, last = self._choices[number].chunks(())
-        events = self._events(number, [*earlier, last | _ending(number, news)])
-        self._ended[number] = news
-        if len(self._ended) < len(self._choices):
+    def last_chunk(self, index: int, choice: Fields, end: End) -> bytes:
+        """After the last choice's come the usage, if it was asked for, and `[DONE]`."""
+        events = self.chunk(index, choice | _ending(index, end))
+        self._usages[index] = end.usage
+        if len(self._usages) < self._sequences:
             return events
-        if self._body.stream_options.include_usage:
-            completions = [self._ended[index] for index in sorted(self._ended)]
-            events += event(self._opening + _closing(completions, self._body.n))
-        return events + event("[DONE]")
+        if self._counts_usage:
+            usage = self._total([self._usages[index] for index in sorted(self._usages)])
+            events += event(self._fields | {"choices": [], "usage": usage})
+        return events + DONE
 
-    def error(self, error: Exception) -> str:
-        if isinstance(error, RequestError):
-            error = self._body.as_spelt(error)
-        return event(to_json(as_http_error(error).body))
-
-    def _events(self, index: int, chunks: list[Fields]) -> str:
-        events = ""
-        for chunk in chunks:
-            choice = to_json({"index": index, "finish_reason": None, **chunk})
-            events += event(f"{self._opening}{choice}]}}")
-        return events
-
-
-def _ending(index: int, completion: Completion) -> Fields:
-    reason = FINISH_REASONS[completion.finish_reason]
-    return {"index": index, "finish_reason": reason, "seed": completion.seed}
+    def _total(self, usages: list[Usage]) -> Fields:
+        """A prompt counts once, however many choices it has."""
+        prompts = usages[:: self._choices_per_prompt]
+        read = sum(usage.prompt_tokens for usage in prompts)
+        cached = sum(usage.cached_tokens for usage in prompts)
+        generated = sum(usage.completion_tokens for usage in usages)
+        reasoning = sum(usage.reasoning_tokens for usage in usages if isinstance(usage, ChatUsage))
+        return {
+            "prompt_tokens": read,
+            "completion_tokens": generated,
+            "total_tokens": read + generated,
+            "prompt_tokens_details": {"cached_tokens": cached},
+            "completion_tokens_details": {"reasoning_tokens": reasoning},
+        }
 
 
-def _closing(completions: list[Completion], choices_per_prompt: int) -> str:
-    """The usage, in which a prompt counts once however many choices it has."""
-    prompts = [completion.usage for completion in completions[::choices_per_prompt]]
-    read = sum(usage.prompt_tokens for usage in prompts)
-    generated = sum(completion.usage.completion_tokens for completion in completions)
-    total = {
-        "prompt_tokens": read,
-        "completion_tokens": generated,
-        "total_tokens": read + generated,
-        "prompt_tokens_details": {"cached_tokens": sum(usage.cached_tokens for usage in prompts)},
-    }
-    return f'], "usage": {to_json(total)}}}'
+def error_chunk(error: HttpError) -> bytes:
+    return event(error_body(error))
+
+
+def _ending(index: int, end: End) -> Fields:
+    return {"index": index, "finish_reason": FINISH_REASONS[end.finish_reason], "seed": end.seed}

@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Annotated, ClassVar, cast
+from typing import Annotated, cast
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Discriminator, Field, Tag
 
 from inkstream.language_model import Prompt
-from inkstream.results import Token
+from inkstream.options import GenerateOptions
+from inkstream.results import Completion, Token
 from inkstream.text.stream import TextStream
 from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.bodies import Ids, Text, TextOrIds, shape_of
-from inkstream_server.api.openai.answers import Fields, answer
+from inkstream_server.api.openai.answers import Envelope, Fields, error_chunk
 from inkstream_server.api.openai.requests import GenerationBody
-from inkstream_server.http.streaming import MAY_STREAM
+from inkstream_server.http.errors import HttpError, spell_params
+from inkstream_server.http.streaming import MAY_STREAM, Events, EventStream
 from inkstream_server.serving.job import EncodedPrompt
 from inkstream_server.serving.service import CurrentService
+from inkstream_server.serving.workers import off_loop
 from inkstream_server.settings import MAX_SEQUENCES
 
 router = APIRouter()
@@ -37,7 +40,7 @@ Prompts = Annotated[
 ]
 
 
-class CompletionBody(GenerationBody, frozen=True):
+class CompletionBody(GenerationBody):
     prompt: Prompts
     """Text, a list of token ids, or a list of either."""
     echo: bool = False
@@ -48,49 +51,69 @@ class CompletionBody(GenerationBody, frozen=True):
 async def complete(body: CompletionBody, request: Request, service: CurrentService) -> Response:
     """Continue or score prompts, as OpenAI's completions do."""
     prompts = cast(list[Prompt], body.prompt if _is_batch(body.prompt) else [body.prompt])
-    scored = body.logprobs is not None
-    with body.errors_as_spelt():
-        job = await service.start(
-            request,
-            prompts,
-            body.options(),
-            body.stream,
-            choices=body.n,
-            score_prompts=body.echo and scored,
+    spell_params(request, body.params())
+    job = await service.generate(
+        request,
+        "completions",
+        prompts,
+        body.given(),
+        stream=body.stream,
+        choices=body.n,
+        score_prompts=body.echo,
+    )
+    choices = [
+        _TextChoice(
+            service.tokenizer,
+            job.options,
+            (prompts[number // body.n], encoded) if body.echo else None,
         )
-        choices = [
-            _TextChoice(
-                service.model.tokenizer,
-                scored,
-                (prompts[number // body.n], encoded) if body.echo else None,
-            )
-            for number, encoded in enumerate(job.prompts)
-        ]
-        return await answer(service, body, job, choices, body.logprobs)
+        for number, encoded in enumerate(job.prompts)
+    ]
+    envelope = Envelope("cmpl", "text_completion", service.name, body, len(choices))
+    if body.stream:
+        return EventStream(job, _Chunks(envelope, choices))
+    ends = await job.completions()
+    fields = (choice.fields(end.tokens) for choice, end in zip(choices, ends, strict=True))
+    return await off_loop(job.answer_size, lambda: envelope.whole(fields, ends))
+
+
+class _Chunks(Events):
+    def __init__(self, envelope: Envelope, choices: Sequence["_TextChoice"]) -> None:
+        self._envelope = envelope
+        self._choices = choices
+
+    def update(self, number: int, news: Token | Completion) -> bytes:
+        if isinstance(news, Token):
+            return self._envelope.chunk(number, self._choices[number].fields((news,)))
+        return self._envelope.last_chunk(number, self._choices[number].fields(()), news)
+
+    def error(self, error: HttpError) -> bytes:
+        return error_chunk(error)
 
 
 class _TextChoice:
-    id_prefix: ClassVar = "cmpl"
-    whole_object: ClassVar = "text_completion"
-    chunk_object: ClassVar = "text_completion"
-
     def __init__(
-        self, tokenizer: Tokenizer, scored: bool, echo: tuple[Prompt, EncodedPrompt] | None
+        self,
+        tokenizer: Tokenizer,
+        options: GenerateOptions,
+        echo: tuple[Prompt, EncodedPrompt] | None,
     ) -> None:
         self._tokenizer = tokenizer
-        self._scored = scored
+        self._scored = options.logprobs is not None
+        self._hidden = tokenizer.special_tokens if options.skip_special_tokens else frozenset()
         self._echo = echo
         self._characters = TextStream()  # without stop strings, which would hold text back
         self._offset = 0
 
-    def whole(self, tokens: Sequence[Token]) -> Fields:
+    def fields(self, tokens: Sequence[Token]) -> Fields:
+        """For the choice's next tokens. The first call also gives the echo."""
         text, echoed, offsets = self._take_echo() if self._echo else ("", [], [])
         text += "".join([token.text for token in tokens])
         if not self._scored:
             return {"text": text, "logprobs": None}
         for token in tokens:
             offsets.append(self._offset)
-            if token.id not in self._tokenizer.special_tokens:
+            if token.id not in self._hidden:
                 self._offset += len(self._characters.push(self._tokenizer.token_bytes(token.id)))
         tokens = [*echoed, *tokens]
         logprobs = {
@@ -100,9 +123,6 @@ class _TextChoice:
             "text_offset": offsets,
         }
         return {"text": text, "logprobs": logprobs}
-
-    def chunks(self, tokens: Sequence[Token]) -> list[Fields]:
-        return [self.whole(tokens)]
 
     def _take_echo(self) -> tuple[str, list[Token], list[int]]:
         """The prompt's text, its scored tokens, and where in the text each of them starts."""

@@ -28,11 +28,12 @@ class ModelList(BaseModel):
 
 @router.get("/models")
 async def list_models(service: CurrentService) -> ModelList:
-    return ModelList(data=[Model(id=service.model.name)])
+    return ModelList(data=[Model(id=service.name)])
 
 
 @router.get("/models/{name:path}")
 async def retrieve_model(name: str, service: CurrentService) -> Model:
-    if name != service.model.name:
-        raise HttpError(404, f"the only model here is {service.model.name!r}", "model")
+    if name != service.name:
+        problem = f"the only model here is {service.name!r}"
+        raise HttpError(404, problem, "model", code="model_not_found")
     return Model(id=name)
