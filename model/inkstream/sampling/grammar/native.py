@@ -66,7 +66,7 @@ def problem(parser: LLMatcher) -> str:
     reasons = [line for line in lines if line.startswith("error:")] or lines
     reason = reasons[0].removeprefix("error: ").rpartition("): ")[2]
     if re.search(
-        r"limits\.|fuel|Current row|Too many items", reason
+        r"limits\.|fuel|Current row|Too many items|symbols\.len", reason
     ):  # advice that no request can follow
         return "it is too complex"
     return DEAD_END if reason == "NoExtensionBias" else reason[:LONGEST_QUOTED_ERROR]
