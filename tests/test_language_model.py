@@ -1,14 +1,17 @@
 """Mistakes in the use of `load`'s model, and what a fork does to it."""
 
 import multiprocessing
+from pathlib import Path
 
 import pytest
 import torch
 from pydantic import ValidationError
 
-from inkstream import InkstreamError, load
+from inkstream import InkstreamError, language_model, load
 from tests.support.models import tiny_model
 from tests.support.serving import PATIENCE_SECONDS
+
+FOLDER = Path(__file__).parent / "checkpoints/native_version_1/model"
 
 
 @pytest.fixture
@@ -31,6 +34,27 @@ def test_a_stream_checks_its_options_before_it_is_read(model):
 def test_a_negative_queue_is_refused():
     with pytest.raises(InkstreamError, match="max_queue"):
         load(max_queue=-1)
+
+
+def test_a_chat_template_comes_from_a_file_as_windows_saves_it(tmp_path):
+    file = tmp_path / "chat.jinja"
+    file.write_bytes(b"\xef\xbb\xbf{{ messages[0].content }}\r\n")
+    with load(FOLDER, precision=32, chat_template=file) as model:
+        assert model.chat_format is model.chat_format
+        assert model.tokenizer.chat_template == "{{ messages[0].content }}\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "No such file"), (b"\xff\xfe{", "utf-8"), (b"{% if %}", "broken"), (b"\n", "empty")],
+)
+def test_a_bad_chat_template_stops_the_load_early(tmp_path, monkeypatch, content, cause):
+    file = tmp_path / "chat.jinja"
+    if content is not None:
+        file.write_bytes(content)
+    monkeypatch.delattr(language_model, "create_backend")
+    with pytest.raises(InkstreamError, match=rf"^[^\n]*chat\.jinja: [^\n]*{cause}[^\n]*$"):
+        load(FOLDER, chat_template=file)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

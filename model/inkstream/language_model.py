@@ -3,20 +3,22 @@
 import weakref
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Self
 
 from inkstream.backends.choice import create_backend
+from inkstream.chat.turn import Chat
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
-from inkstream.errors import RequestError
+from inkstream.errors import CheckpointError, RequestError
 from inkstream.forks import fork_safe
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.settings import DEFAULT_MODEL, LoadSettings
+from inkstream.text.tokenizer import Tokenizer
 
 Prompt = str | list[int]
 _Submit = Callable[[OnToken | None], Future[Completion]]
@@ -43,6 +45,11 @@ class LanguageModel:
         self.context = engine.backend.context
         self.tokenizer = engine.tokenizer
         self._close = weakref.finalize(self, engine.close)
+
+    @cached_property
+    def chat_format(self) -> Chat:
+        """Turns conversations into prompts. A `RequestError` if the model has no chat template."""
+        return Chat(self.tokenizer, lengths=self.engine.lengths)
 
     def generate(
         self,
@@ -107,8 +114,22 @@ class LanguageModel:
 @fork_safe()
 def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
     """Load a folder or a Hugging Face model. Keyword arguments are fields of `LoadSettings`."""
-    max_queue = LoadSettings.checked(**settings).max_queue
+    asked = LoadSettings.checked(**settings)
     checkpoint = read_checkpoint(name)
+    if asked.chat_template is not None:
+        _replace_chat_template(checkpoint.tokenizer, asked.chat_template)
     backend = create_backend(checkpoint.spec, checkpoint.weights, **settings)
     card = ModelCard(checkpoint.revision, checkpoint.sampling_defaults, checkpoint.slides)
-    return LanguageModel(str(name), Engine(backend, checkpoint.tokenizer, max_queue), card)
+    return LanguageModel(str(name), Engine(backend, checkpoint.tokenizer, asked.max_queue), card)
+
+
+def _replace_chat_template(tokenizer: Tokenizer, file: Path) -> None:
+    try:
+        tokenizer.chat_template = file.read_text(encoding="utf-8-sig")
+        if not tokenizer.chat_template.strip():
+            raise ValueError("it is empty")
+        tokenizer.tool_template = None
+        Chat(tokenizer)
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise CheckpointError(f"cannot use the chat template {file}: {reason}") from None

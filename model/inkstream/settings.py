@@ -1,5 +1,6 @@
 """`LoadSettings`: the one definition of how a model may be loaded."""
 
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -31,6 +32,8 @@ class LoadSettings(BaseModel):
     """Sequences that may wait beyond those."""
     kv_cache_mb: int | None = Field(default=None, ge=1)
     """The most memory for keys and values."""
+    chat_template: Path | None = None
+    """A file with a Jinja chat template, to use in place of the model's own."""
 
     @classmethod
     def checked(cls, **settings: Any) -> Self:
