@@ -1,20 +1,18 @@
 import re
 
 import pytest
-from typer.testing import CliRunner
 
-from inkstream import InkstreamError
 from inkstream.checkpoints.native import write_checkpoint
 from inkstream.engine.engine import Engine
-from inkstream_cli import app
+from tests.support.cli import complaint_of, run_command
 from tests.support.models import byte_tokenizer, random_gpt
 
 
 @pytest.fixture
-def benchmark(tmp_path):
+def benchmark(tmp_path, capsys):
     write_checkpoint(tmp_path, random_gpt(), byte_tokenizer())
     arguments = ["generate", "a prompt of several pages " * 4, f"--model={tmp_path}", "--benchmark"]
-    return lambda *flags: CliRunner().invoke(app, [*arguments, *flags], catch_exceptions=False)
+    return lambda *flags: run_command(capsys, *arguments, *flags)
 
 
 def test_both_rates_are_shown_for_the_same_tokens(benchmark, monkeypatch):
@@ -26,7 +24,7 @@ def test_both_rates_are_shown_for_the_same_tokens(benchmark, monkeypatch):
         return future
 
     monkeypatch.setattr(Engine, "submit", recording_submit)
-    output = benchmark("--max-new-tokens=24").stdout
+    output = benchmark("--max-new-tokens=24").out
     rows = re.findall(r"^(with|without) cache +24 +[\d.]+ +([\d.]+)$", output, re.MULTILINE)
     assert [label for label, _ in rows] == ["with", "without"]
     ratio = float(re.search(r"([\d.]+)x as fast, and gives the same tokens", output)[1])
@@ -37,5 +35,4 @@ def test_both_rates_are_shown_for_the_same_tokens(benchmark, monkeypatch):
 
 @pytest.mark.parametrize("flag", ["--no-use-cache", "--logprobs=1", "--max-new-tokens=0"])
 def test_a_flag_that_it_could_not_honour_is_refused(benchmark, flag):
-    with pytest.raises(InkstreamError, match=flag.partition("=")[0]):
-        benchmark(flag)
+    assert flag.partition("=")[0] in complaint_of(benchmark(flag))

@@ -57,9 +57,12 @@ def test_flags_shape_the_model_and_the_sample(command):
     [
         (["gone.txt"], "gone.txt cannot be read (No such file"),
         (["text.txt", "--context=500"], "text.txt is too short"),
-        (["gone.txt", "--steps=9", "--warmup-steps=200"], "9 must exceed the 200 warm-up steps"),
+        (
+            ["gone.txt", "--steps=9", "--warmup-steps=200"],
+            "--steps 9 must exceed the 200 warm-up steps",
+        ),
         (["text.txt", "--heads=3"], "dimension 128 must divide by heads 3"),
-        (["text.txt", "--learning-rate=nan"], "learning_rate: Input should be a finite number"),
+        (["text.txt", "--learning-rate=nan"], "--learning-rate: Input should be a finite number"),
         (["text.txt", f"--dimension={2**50}"], "does not fit in memory"),
         (["text.txt", "--resume"], "model has no run to resume"),
     ],

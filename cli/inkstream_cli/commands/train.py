@@ -9,30 +9,23 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import torch
 import typer
 from rich.console import Console
 
-from inkstream.cores import default_threads
 from inkstream.errors import DeviceError
-from inkstream.training.run import Run, open_run
-from inkstream.training.settings import TrainingSettings, Variant
-from inkstream_cli.flags import DeviceFlag, ThreadsFlag
+from inkstream.settings import LoadSettings
+from inkstream.training.settings import TrainingSettings
+from inkstream_cli.flags import Flags, Given
+
+if TYPE_CHECKING:
+    from inkstream.training.run import Run
 
 INTERRUPTED = 130
 
 
-def _setting(field: str) -> Any:
-    """Flags default to None, since a resumed run must tell which of them were given."""
-    details = TrainingSettings.model_fields[field]
-    default = "" if details.default is None else f"  [default: {details.default}]"
-    return typer.Option(help=f"{details.description}{default}")
-
-
 def train(
-    invocation: typer.Context,
     text_file: Annotated[Path, typer.Argument(help="The UTF-8 text to learn from.")],
     out: Annotated[Path, typer.Option(help="The folder to save the model in.")],
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")] = False,
@@ -42,30 +35,17 @@ def train(
     prompt: Annotated[
         str | None, typer.Option(help="Starts the final sample. By default, the first line.")
     ] = None,
-    variant: Annotated[Variant | None, _setting("variant")] = None,
-    layers: Annotated[int | None, _setting("layers")] = None,
-    heads: Annotated[int | None, _setting("heads")] = None,
-    dimension: Annotated[int | None, _setting("dimension")] = None,
-    head_dimension: Annotated[int | None, _setting("head_dimension")] = None,
-    mlp_dimension: Annotated[int | None, _setting("mlp_dimension")] = None,
-    context: Annotated[int | None, _setting("context")] = None,
-    dropout: Annotated[float | None, _setting("dropout")] = None,
-    steps: Annotated[int | None, _setting("steps")] = None,
-    batch_size: Annotated[int | None, _setting("batch_size")] = None,
-    learning_rate: Annotated[float | None, _setting("learning_rate")] = None,
-    warmup_steps: Annotated[int | None, _setting("warmup_steps")] = None,
-    weight_decay: Annotated[float | None, _setting("weight_decay")] = None,
-    max_gradient_norm: Annotated[float | None, _setting("max_gradient_norm")] = None,
-    evaluate_every: Annotated[int | None, _setting("evaluate_every")] = None,
-    evaluation_batches: Annotated[int | None, _setting("evaluation_batches")] = None,
-    seed: Annotated[int | None, _setting("seed")] = None,
-    device: DeviceFlag = "auto",
-    threads: ThreadsFlag = None,
+    *,
+    settings: Annotated[Given, Flags(TrainingSettings)],
+    machine: Annotated[Given, Flags(LoadSettings, only=("device", "threads"), environment=True)],
 ) -> None:
-    """Train a character-level model on a text file."""
-    flags = {name: invocation.params[name] for name in TrainingSettings.model_fields}
-    given = {name: value for name, value in flags.items() if value is not None}
-    torch.set_num_threads(threads or default_threads())
+    import torch
+
+    from inkstream.cores import default_threads
+    from inkstream.training.run import open_run
+
+    asked = LoadSettings.checked(**machine)
+    torch.set_num_threads(asked.threads or default_threads())
     with (
         _explaining_memory(),
         open_run(
@@ -73,9 +53,9 @@ def train(
             out,
             resume=resume,
             overwrite=overwrite,
-            device=device,
+            device=asked.device,
             prompt=prompt,
-            **given,
+            **settings,
         ) as run,
     ):
         _introduce(run)
@@ -89,7 +69,7 @@ def train(
         print(f"Serve that model with: {shlex.join(['inkstream', 'serve', str(out)])}")
 
 
-def _introduce(run: Run) -> None:
+def _introduce(run: "Run") -> None:
     trainer = run.trainer
     parameters = sum(parameter.numel() for parameter in trainer.model.parameters())
     print(
@@ -100,7 +80,7 @@ def _introduce(run: Run) -> None:
         print(f"Resuming from step {trainer.step}")
 
 
-def _follow(run: Run) -> bool:
+def _follow(run: "Run") -> bool:
     """Show a line for each evaluation, and on a terminal a live one. False if interrupted."""
     settings = run.trainer.settings
     first, began, losses = run.trainer.step, time.perf_counter(), []

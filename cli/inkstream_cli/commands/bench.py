@@ -1,5 +1,6 @@
 """`inkstream bench`."""
 
+import json
 from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Annotated
@@ -10,13 +11,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.errors import InkstreamError
 from inkstream.settings import DEFAULT_MODEL
 from inkstream_cli.benchmarking.measure import Api, Figures, Target, measure
 from inkstream_cli.benchmarking.workloads import WARM_UP, WORKLOADS, read_corpus
-from inkstream_cli.flags import setting
-from inkstream_server.http.wire import to_json
 
 COLUMNS = ("tokens/s", "first token ms", "p99", "between tokens ms", "p99", "max")
 
@@ -35,13 +33,16 @@ def bench(
         Path | None,
         typer.Option(help="A UTF-8 file to cut prompts from. By default, Python's own manual."),
     ] = None,
-    api_key: Annotated[str | None, setting("api-key", "The server's key.")] = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="INKSTREAM_API_KEY", help="The server's key.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
-    """Time a server on the standard workloads."""
+    from inkstream.checkpoints.tokenizer import read_tokenizer
+
     if unknown := set(workloads or ()) - WORKLOADS.keys():
         raise InkstreamError(f"no workload is called {min(unknown)!r}. Use: {', '.join(WORKLOADS)}")
-    tokens = read_checkpoint(model).tokenizer.encode(read_corpus(text), add_special_tokens=False)
+    tokens = read_tokenizer(model).encode(read_corpus(text), add_special_tokens=False)
     target = Target(url, api, model, api_key)
     uvloop.run(measure(target, WARM_UP, tokens))
     results = {
@@ -49,7 +50,7 @@ def bench(
         for name in workloads or WORKLOADS
     }
     if as_json:
-        print(to_json({name: asdict(figures) for name, figures in results.items()}))
+        print(json.dumps({name: asdict(figures) for name, figures in results.items()}))
     else:
         Console().print(_table(results))
 
