@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support.http import error_of, talking_to
+from tests.support.http import client_of, error_of, talking_to
 from tests.support.models import tiny_model
+from tests.support.serving import hosted
 
 KEYS = ("first-key", "second-key")
 FRIEND = "https://friend.example"
@@ -99,3 +100,25 @@ def test_prefixes_are_shared_within_a_key_or_on_loopback(model, settings, cached
         answers = [client.post("/generate", json=BODY, headers=bearer(key)).json() for key in keys]
         assert client.get("/info", headers=bearer(KEYS[0])).json()["prefix_cache"] == any(cached)
     assert [answer["usage"]["cached_tokens"] for answer in answers] == cached
+
+
+def test_a_key_may_come_as_x_api_key(model):
+    with talking_to(model, api_keys=KEYS) as client:
+        assert client.get("/info", headers={"X-Api-Key": KEYS[1]}).is_success
+        refusal = error_of(client.get("/info", headers={"X-Api-Key": "first"}), 401)
+    assert refusal["code"] == "invalid_api_key"
+
+
+@pytest.mark.parametrize("prefix", ["/llm", "/v1"])
+def test_a_path_prefix_changes_nothing(model, prefix):
+    """Ray's proxy and a mount both leave the prefix in the path, and name it as `root_path`."""
+    with hosted(model, api_keys=KEYS) as (url, server, _), client_of(url + prefix) as client:
+        server.config.app.root_path = prefix
+        for path in ("/health", "/", "/playground/main.js", url + prefix):
+            assert client.get(path, follow_redirects=True).status_code == 200
+        error_of(client.get("/info"), 401)
+        client.headers.update(bearer(KEYS[0]))
+        for body in ("{}", "[" * 100):  # refused by the route, and before it
+            error_of(client.post("/v1/completions", content=body), 400)
+            error_of(client.post("/generate", content=body), 422)
+        assert 'route="/generate",status="422"} 2' in client.get("/metrics").text

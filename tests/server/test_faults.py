@@ -10,9 +10,11 @@ import pytest
 
 from inkstream.engine import engine
 from inkstream.engine.request import Request
+from inkstream.errors import LogitsError
 from inkstream_server.api.generate import TokenEvents
 from inkstream_server.hosting import server as hosting
 from inkstream_server.serving import service
+from tests.support.chat import chat_model
 from tests.support.http import client_of, error_of, events_of, raw_post
 from tests.support.models import tiny_model
 from tests.support.serving import PATIENCE_SECONDS, Gate, complaints_in, hosted, wait_until
@@ -150,3 +152,18 @@ def test_a_client_that_does_not_read_cannot_delay_the_exit(hasty, monkeypatch, c
             busy.server.handle_exit(signal.SIGTERM, None)
             expect_exit(busy)
     assert not complaints_in(caplog)
+
+
+@pytest.mark.parametrize("path", ["/generate", "/v1/completions", "/v1/chat/completions"])
+def test_logits_that_are_not_finite_are_a_500_that_is_not_worth_retrying(path, monkeypatch):
+    def accept(*_):
+        raise LogitsError
+
+    monkeypatch.setattr(Request, "accept", accept)
+    body = {"messages": [{"role": "user", "content": "a"}]} if "chat" in path else BODY
+    with chat_model() as model, hosted(model) as (url, _, _), client_of(url) as client:
+        response = client.post(path, json=body)
+        assert "not finite" in error_of(response, 500)["message"]
+        assert response.headers["X-Should-Retry"] == "false"
+        assert "not finite" in client.post(path, json=body | {"stream": True}).text
+        assert client.get("/health").is_success

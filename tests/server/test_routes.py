@@ -57,7 +57,9 @@ def test_bad_input_is_refused_by_name(client, path, body):
 
 
 def test_an_unknown_path_or_method_has_the_usual_error(client):
-    assert error_of(client.get("/nowhere"), 404)["type"] == "not_found_error"
+    error = error_of(client.get("/nowhere"), 404)
+    assert error["type"] == "not_found_error"
+    assert "POST /v1/chat/completions" in error["message"]
     response = client.get("/generate")
     error_of(response, 405)
     assert response.headers["Allow"] == "POST"
