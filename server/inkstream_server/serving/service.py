@@ -4,13 +4,12 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cached_property
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
 from inkstream.chat.messages import ChatOptions, Message
-from inkstream.chat.turn import Chat, Turn
+from inkstream.chat.turn import Turn
 from inkstream.errors import RequestError
 from inkstream.language_model import LanguageModel, Prompt
 from inkstream.options import GenerateOptions
@@ -155,11 +154,6 @@ class Service:
         self._watchdog.cancel()
         self._workers.close()
 
-    @cached_property
-    def _chat(self) -> Chat:
-        """Made on first use, so that a model without a sound template still serves prompts."""
-        return Chat(self.tokenizer, lengths=self._engine.lengths)
-
     def _check_room(self, request: Request, sequences: int, param: str) -> None:
         """More than an idle engine admits is not worth a 429, as no later try can succeed."""
         engine, limit = self._engine, MAX_SEQUENCES
@@ -199,11 +193,11 @@ class Service:
         if self.tokenizer.chat_template is None:
             problem = "this model has no chat template. Use /v1/completions, or --chat-template"
             raise RequestError(problem, "messages")
-        is_first = "_chat" not in vars(self)
+        is_first = "chat_format" not in vars(self._model)
         return await self._run(
             job,
             job.body_size,  # a template may write out any part of it
-            lambda: self._chat.prepare(messages, chat_options, options),
+            lambda: self._model.chat_format.prepare(messages, chat_options, options),
             compiles=is_first or options.constrained or bool(chat_options.tools),
         )
 
