@@ -1,6 +1,7 @@
 """Chat templates, against transformers' `apply_chat_template`."""
 
 import json
+import re
 
 import pytest
 import tokenizers
@@ -187,7 +188,7 @@ def test_a_template_that_knows_no_tools_is_told_of_them():
         {"name": "f", "arguments": {"a": 1}},
         {"name": "f", "arguments": {}},
     ]
-    assert results.startswith("user\n<tool_response>\none\n</tool_response>\n<tool_response>\ntwo")
+    assert re.match("user\nThe tool returned: one\n.*\nThe tool returned: two\n", results)
 
 
 def test_an_operators_template_replaces_the_models():

@@ -2,7 +2,7 @@
 
 While the text is free there is no mask, and no grammar runs. The matcher only watches for a
 marker, and starts a grammar there. A marker that is not one token is watched for without its
-closing punctuation, which the grammar then writes: tokens such as `>[` run across the end of a
+closing punctuation, which the grammar then writes: tokens such as `":` run across the end of a
 marker, and a model writes worse when it is denied them.
 """
 

@@ -64,7 +64,7 @@ class Dialect:
         reasoning = f"{self.reasoning.open} {self.reasoning.close}" if self.reasoning else ""
         self.reply_markup = f"{self.calls.text} {reasoning}"
         """The fixed text that an answer may hold."""
-        self.markup = " ".join([*written, self.reply_markup, "<tool_response></tool_response>"])
+        self.markup = " ".join([*written, self.reply_markup, self.calls.result])
         """The fixed text that a prompt may hold."""
 
 

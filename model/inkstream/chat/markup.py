@@ -52,6 +52,8 @@ class CallMarkup:
     """False if only the start of an answer can be a call."""
     sign: str | None = None
     """Tells a template that lists tools but never writes a call itself."""
+    result: str = "<tool_response>\n{}\n</tool_response>"
+    """A tool's result in a user turn, for a template that does not write results."""
 
     @property
     def text(self) -> str:
@@ -132,8 +134,10 @@ GENERIC = replace(
     open='<tool_call>[{"name": "',
     separator='}, {"name": "',
     close="}]</tool_call>",
+    # SmolLM2 echoes tags, and without the request it often makes the same call again.
+    result="The tool returned: {}\nUse this result to answer me.",
 )
-"""For every other template. It is the form that SmolLM2 was trained on."""
+"""For every other template. Its calls have the form that SmolLM2 was trained on."""
 
 
 @dataclass(frozen=True)

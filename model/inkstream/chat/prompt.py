@@ -21,11 +21,16 @@ _CUT_HERE = "CONTINUE_FINAL_MESSAGE_TAG "  # transformers' word, which some temp
 
 
 def describe_tools(tools: list[Json], markup: CallMarkup) -> str:
+    """Change no word without measuring: most wordings make SmolLM2 call a tool for anything."""
+    functions = [tool["function"] for tool in tools]
+    listing = "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
+    names = ", ".join(function["name"] for function in functions)
     example = markup.write([("tool_name", {"parameter": "value"})])
     return (
-        f"You have access to these tools:\n<tools>{json.dumps(tools, ensure_ascii=False)}</tools>"
-        f"\n\nTo call a tool, reply in exactly this format:\n{example}\n\n"
-        "If no tool is needed, answer in plain text."
+        f"You have these tools:\n{listing}\n\n"
+        f"If a tool does what the user asks, call it:\n{example}\n\n"
+        f"If the question is one of general knowledge, or has nothing to do with {names}, "
+        "answer it directly in plain text."
     )
 
 
@@ -136,7 +141,7 @@ class PromptWriter:
             if turn["role"] != "tool":
                 merged.append(turn)
                 continue
-            result = f"<tool_response>\n{turn['content']}\n</tool_response>"
+            result = self._dialect.calls.result.format(turn["content"])
             if before.get("role") == "tool":
                 merged[-1]["content"] += f"\n{result}"
             else:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 from inkstream.chat.markup import CallMarkup, Notation
 from inkstream.chat.messages import Function
@@ -13,6 +14,8 @@ from inkstream.text.tokenizer import Tokenizer
 
 MAX_CALLS = 16
 """In one turn. A small model may otherwise repeat a call until its context is full."""
+MAX_SECONDS = 4
+"""Of CPU time for all schemas, each of which has a limit of its own."""
 
 _ANY_TEXT = "/(?s:.*)/"
 _SINGLE_QUOTED = r"""/'([^'\\\x00-\x1f]|\\[\\'"nrt])*'/"""
@@ -42,7 +45,7 @@ class Toolset:
         for function in functions:
             name, parameters = function.name, _parameters(function)
             try:
-                schema = self.schemas[name] = Schema(parameters, "tools")
+                schema = self.schemas[name] = writer.schema(parameters)
                 shape = self.shapes[name] = arguments_shape(parameters, markup.notation)
                 arguments = writer.arguments(schema, shape, markup.notation)
             except RequestError as error:
@@ -66,6 +69,12 @@ class _Rules:
         self._tokenizer = tokenizer
         self._names: dict[tuple[str, str], str] = {}
         self._terminals: dict[str, str] = {}
+        self._deadline = time.thread_time() + MAX_SECONDS
+
+    def schema(self, schema: Json) -> Schema:
+        if time.thread_time() > self._deadline:
+            raise RequestError(f"the schemas so far took over {MAX_SECONDS} s to prepare", "tools")
+        return Schema(schema, "tools")
 
     def text(self) -> str:
         rules = {name + tag: body for (body, tag), name in self._names.items()}
@@ -102,14 +111,14 @@ class _Rules:
         for form in shape:
             match form:
                 case AnyString() if notation.strings == "python":
-                    options += [_SINGLE_QUOTED, self.rule(Schema({"type": "string"}, "tools").rule)]
+                    options += [_SINGLE_QUOTED, self.rule(self.schema({"type": "string"}).rule)]
                 case AnyString():
                     opening = literal(notation.delimiter, self._tokenizer)
                     options.append(f"{opening} {self._text_ending_in(notation.delimiter)}")
                 case Constant(value):
                     options += self._constant(value, notation)
                 case AsJson(schema):
-                    options.append(self.rule(Schema(schema, "tools").rule))
+                    options.append(self.rule(self.schema(schema).rule))
                 case Array(item):
                     each = self._value(item, notation)
                     options.append(f'"[" ({each} ({_text(notation.separator)} {each})*)? "]"')
