@@ -47,7 +47,7 @@ CASES = {
     ),
     "scoring": Case("/v1/completions", _scoring(256)),
     "scorers": Case("/v1/completions", _scoring(64), clients=5),
-    "regex": Case("/v1/completions", MANY | {"regex": r"(\w+\s?){1,100}"}),
+    "regex": Case("/v1/completions", MANY | {"regex": r"(\w+\s?){1,100}", "max_tokens": 64}),
 }
 
 

@@ -44,6 +44,7 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
         version=VERSION,
         lifespan=lifespan,
         middleware=middleware,
+        docs_url=None,
         redoc_url=None,
         responses={
             "4XX": {"model": ErrorBody, "description": "The request is refused"},

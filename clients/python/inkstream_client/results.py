@@ -66,6 +66,9 @@ class Info:
     prefix_cache: bool
     limits: Limits
     version: str
+    revision: str | None
+    defaults: dict[str, dict[str, Any]]
+    """The default of each option, for "generate", "completions" and "chat"."""
 
 
 def read_token(data: Any) -> Token:
