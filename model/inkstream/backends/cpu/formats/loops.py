@@ -88,6 +88,23 @@ def panel_loop(
             store(target + row * LANES, sums[row])
 
     @kernel
+    def sum_few_tiles(x: Pointer, tiles: int, panel: Panel, sums: Pointer) -> None:
+        """Memory is the bound, so all planes are kept streaming."""
+        pace = -(-LINE // tiles)
+        ahead = panel.weights + (LEAD * LINE + panel.lines * (LINE - pace))
+        for row in range(0, tiles * TILE, TILE):
+            sum_tile(x + row * panel.row_size, panel, sums + row * LANES, ahead, PLANES, pace)
+            ahead = ahead + panel.lines * pace
+
+    @kernel
+    def sum_many_tiles(x: Pointer, tiles: int, panel: Panel, sums: Pointer) -> None:
+        """Arithmetic is the bound, so each tile prefetches just one plane of the next panel."""
+        for tile in range(tiles):
+            ahead = panel.weights + (panel.lines * LINE + tile % PLANES * panel.plane)
+            row = tile * TILE
+            sum_tile(x + row * panel.row_size, panel, sums + row * LANES, ahead, 1, LINE)
+
+    @kernel
     def sum_rows(x: Pointer, rows: int, panel: Panel, target: Pointer) -> None:
         """One row or two."""
         first = second = splat(0)
@@ -101,19 +118,15 @@ def panel_loop(
         store(target, first)
         store(target + LANES, second)
 
-    @kernel
+    @inlined
     def multiply_panel(matrix: Record, panel: Panel, x: Pointer, rows: int, sums: Pointer) -> None:
         tiles = (rows + 1) // TILE
-        pace = -(-LINE // max(tiles, 1))
-        for tile in range(tiles):
-            if tiles >= PLANES:  # bound by arithmetic: prefetch one plane of the next panel
-                ahead = panel.lines * LINE + tile % PLANES * panel.plane
-                sum_tile(x, panel, sums, panel.weights + ahead, 1, LINE)
-            else:  # bound by memory: keep all planes streaming
-                ahead = LEAD * LINE + panel.lines * (LINE + (tile - 1) * pace)
-                sum_tile(x, panel, sums, panel.weights + ahead, PLANES, pace)
-            x, sums = x + TILE * panel.row_size, sums + TILE * LANES
-        if rows > tiles * TILE:
-            sum_rows(x, rows - tiles * TILE, panel, sums)
+        if tiles >= PLANES:
+            sum_many_tiles(x, tiles, panel, sums)
+        elif tiles:
+            sum_few_tiles(x, tiles, panel, sums)
+        done = tiles * TILE
+        if done < rows:
+            sum_rows(x + done * panel.row_size, rows - done, panel, sums + done * LANES)
 
     return multiply_panel
