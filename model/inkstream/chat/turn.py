@@ -62,7 +62,7 @@ class Chat:
         self._writer = PromptWriter(compiled, self.dialect, self._markers)
         self._planner = Planner(tokenizer, self.dialect)
         first = tokenizer.encode("a", add_special_tokens=False)[:1]
-        self.adds_space = any(tokenizer.piece(token).startswith(" ") for token in first)
+        self._adds_space = any(tokenizer.piece(token).startswith(" ") for token in first)
 
     def prepare(
         self, messages: Sequence[Message], chat_options: ChatOptions, options: GenerateOptions
@@ -90,7 +90,7 @@ class Chat:
             skip_special_tokens=options.skip_special_tokens,
             reasoning=reasoning,
             # Under a regex, or inside a message, a leading space is meant.
-            trim_space=self.adds_space and options.regex is None and not continues,
+            trim_space=self._adds_space and options.regex is None and not continues,
         )
         used_ids = " ".join(call.id for message in messages for call in message.tool_calls)
         plan = self._planner.plan(wishes)
