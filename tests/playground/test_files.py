@@ -16,7 +16,7 @@ def stranger():
 
 
 def test_every_file_is_served_without_a_key_under_a_strict_policy(stranger):
-    assert set(FILES.values()) == set(FOLDER.iterdir())
+    assert set(FILES.values()) >= set(FOLDER.iterdir())
     for path, file in FILES.items():
         response = stranger.get(path)
         assert response.content == file.read_bytes()
@@ -24,13 +24,13 @@ def test_every_file_is_served_without_a_key_under_a_strict_policy(stranger):
         policy = response.headers["content-security-policy"]
         assert {"default-src 'none'", "frame-ancestors 'none'"} <= set(policy.split("; "))
         assert "unsafe" not in policy
+        assert path == "/docs" or "trusted-types 'none'" in policy
 
 
 @pytest.mark.parametrize(
     "path",
     [
         "/info",
-        "/docs",
         "/openapi.json",
         "/playground/",
         "/playground/missing.js",

@@ -2,6 +2,9 @@
 
 import { toJson } from "./snippets.js";
 
+/** A sound server with nothing to say sends a comment every 10 seconds. */
+const PATIENCE_SECONDS = 30;
+
 export class Refusal extends Error {
   constructor(status, { message, param }) {
     super(message);
@@ -14,55 +17,76 @@ export class Server {
   url = new URL(".", location.origin + location.pathname).href;
   key = "";
 
-  async info() {
-    return (await this.#fetch("info")).json();
+  /** The key as a header holds it, which is a string of bytes. */
+  get bearer() {
+    return String.fromCharCode(...new TextEncoder().encode(this.key.trim()));
   }
 
-  /** Calls `onToken` for each token, and returns the summary in the `done` event. */
-  async generate(request, signal, onToken) {
+  async get(path, signal) {
+    return (await this.#fetch(path, {}, new Watchdog(signal))).json();
+  }
+
+  /** Resolves to the answer's events as soon as the server has accepted the request. */
+  async stream(path, request, signal) {
+    const watchdog = new Watchdog(signal);
     const body = toJson({ ...request, stream: true });
-    const response = await this.#fetch("generate", { method: "POST", body, signal });
-    for await (const { name, data } of events(response.body)) {
-      signal.throwIfAborted();
-      if (name === "token") onToken(JSON.parse(data));
-      if (name === "done") return JSON.parse(data);
-      if (name === "error") throw new Refusal(null, JSON.parse(data).error);
-    }
-    throw new Error("The connection was lost before the answer was complete.");
+    return events((await this.#fetch(path, { method: "POST", body }, watchdog)).body, watchdog);
   }
 
-  async #fetch(path, options = {}) {
+  async #fetch(path, options, watchdog) {
     const headers = { "Content-Type": "application/json" };
-    // A header is a string of bytes.
-    const key = String.fromCharCode(...new TextEncoder().encode(this.key));
-    if (key) headers.Authorization = `Bearer ${key}`;
-    const response = await fetch(this.url + path, { ...options, headers }).catch(() => {
-      throw new Error("The server cannot be reached. Is it still running?");
-    });
+    if (this.bearer) headers.Authorization = `Bearer ${this.bearer}`;
+    const response = await watchdog.wait(
+      fetch(this.url + path, { ...options, headers, signal: watchdog.signal }),
+      "The server cannot be reached. Is it still running?",
+    );
     if (response.ok) return response;
+    if (response.status === 401) {
+      const message = this.key ? "The server does not accept this API key." : "";
+      throw new Refusal(401, { message });
+    }
     const body = await response.json().catch(() => null); // a proxy's error page is not JSON
     const bare = { message: `The server answered ${response.status} ${response.statusText}` };
     throw new Refusal(response.status, body?.error?.message ? body.error : bare);
   }
 }
 
-/** Server-sent events until the body ends or breaks. Comments are skipped. */
-async function* events(body) {
+/** Ends a call when its caller does, or when the server has been silent for too long. */
+class Watchdog {
+  #silence = new AbortController();
+
+  constructor(signal) {
+    this.signal = AbortSignal.any([this.#silence.signal, ...(signal ? [signal] : [])]);
+  }
+
+  async wait(promise, failure) {
+    const frozen = new Error(`The server has sent nothing for ${PATIENCE_SECONDS} seconds.`);
+    const timer = setTimeout(() => this.#silence.abort(frozen), 1000 * PATIENCE_SECONDS);
+    try {
+      return await promise;
+    } catch {
+      throw this.signal.reason ?? new Error(failure);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+}
+
+/** The data of each server-sent event. The caller leaves at the last, so an end is a failure. */
+async function* events(body, watchdog) {
+  const lost = "The connection was lost before the answer was complete.";
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
-  let event = {};
   for (;;) {
-    const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) return;
+    const { value, done } = await watchdog.wait(reader.read(), lost);
+    if (done) throw new Error(lost);
     const lines = (unfinished + value).split(/\r?\n/);
     unfinished = lines.pop();
-    for (const line of lines) {
-      if (line.startsWith("event:")) event.name = line.slice("event:".length).trim();
-      if (line.startsWith("data:")) event.data = line.slice("data:".length);
-      if (line === "") {
-        yield event;
-        event = {};
-      }
+    for (const line of lines.filter((line) => line.startsWith("data:"))) {
+      watchdog.signal.throwIfAborted();
+      const data = JSON.parse(line.slice("data:".length));
+      if (data.error) throw new Refusal(null, data.error);
+      yield data;
     }
   }
 }

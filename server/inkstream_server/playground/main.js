@@ -1,67 +1,86 @@
 // Ties the page together. At most one generation runs at a time.
+//
+// A mode has a `name`, which is also its key in the server's defaults, the `path` of its route, the
+// `field` that is typed in, a default for `newTokens`, and `reporting`: the options that only the
+// page needs. `input(again)` is its part of a request. `read(events, request, onToken)` shows the
+// answer, and returns its `finish_reason` and `usage`.
 
+import { Alternatives } from "./alternatives.js";
 import { Server } from "./api.js";
-import { element } from "./dom.js";
-import { Output } from "./output.js";
+import { Completion } from "./completion.js";
+import { Conversation } from "./conversation.js";
+import { $, element } from "./dom.js";
+import { Figures } from "./figures.js";
 import { Settings } from "./settings.js";
 import * as snippets from "./snippets.js";
+import { recall, remember } from "./storage.js";
 
-const ALTERNATIVES = 5;
-const OPTION_VALUE = /(?<=^ +(?:"\w+": |\w+=))(.+?)(?=,?$)/m;
-const ENDINGS = {
-  length: "Reached the token limit",
-  eos: "The model ended the text",
-  stop: "Reached the end string",
-};
+const OPTION_VALUE = /(?<=^ +(?:"\w+": |\w+=))(?!\[$)(.+?)(?=,?$)/m;
 
-const $ = (id) => document.getElementById(id);
 const form = $("request");
 const server = new Server();
 const settings = new Settings(form);
-const output = new Output($("output"), $("alternatives"));
+const alternatives = new Alternatives($("sheet"), $("alternatives"));
+const completion = new Completion();
+const conversation = new Conversation();
+/** Of each mode's last answer. */
+const figures = new Map([completion, conversation].map((each) => [each, new Figures()]));
 
+let info = null;
+let mode = completion;
+let wantedMode = recall("mode") ?? conversation.name;
 let needsKey = false;
-let lastSeed = null;
 let running = null;
 
-async function connect() {
-  try {
-    const info = await server.info();
-    $("model").textContent = info.model;
-    const context = `${info.context_length.toLocaleString("en")}-token context`;
-    $("hardware").textContent = `${info.device} · ${info.precision}-bit · ${context}`;
-    $("docs").hidden = needsKey; // a link cannot carry the key
-    if (!$("unlock").hidden) $("prompt").focus();
-    $("unlock").hidden = true;
-    $("error").textContent = "";
-    settings.fit(info.context_length);
-  } catch (error) {
-    showError(error);
-  }
+/** Also runs before each generation, since the server may have restarted with another model. */
+async function connect(signal) {
+  server.key = $("key").value;
+  info = await server.get("info", signal);
+  $("model").textContent = info.model;
+  const context = `${info.context_length.toLocaleString("en")}-token context`;
+  $("hardware").textContent = `${info.device} · ${info.precision}-bit · ${context}`;
+  $("modes").hidden = !info.defaults.chat;
+  $("unlock").hidden = true;
+  $("error").textContent = "";
+  showMode();
 }
 
-async function generate(request) {
+function start() {
+  connect().then(() => mode.field.focus(), showError);
+}
+
+async function generate(button) {
+  const asked = mode;
+  const again = button === $("replay") || button === $("regenerate");
+  if (asked === conversation && !again && !asked.field.value.trim()) return;
+  wantedMode = asked.name;
   running?.abort();
   const run = (running = new AbortController());
-  lastSeed = request.seed;
-  showSnippet();
-  showRunning(true, "Generating…");
-  settings.blame(null);
-  output.start(request.prompt);
-  const measure = startFigures();
-  let ending;
+  let accepted = null;
+  showRunning(true);
   try {
-    const asked = { ...request, logprobs: ALTERNATIVES };
-    const summary = await server.generate(asked, run.signal, (token) => {
-      output.add(token);
-      measure();
+    await connect(run.signal);
+    const seed = button === $("replay") ? figures.get(asked).seed : drawSeed();
+    const request = { ...asked.input(again), ...settings.options(seed) };
+    const measured = new Figures(request.seed);
+    const events = await server.stream(asked.path, { ...request, ...asked.reporting }, run.signal);
+    // Only now does the last answer make way, so a refusal loses nothing.
+    figures.set(asked, (accepted = measured));
+    const reading = asked.read(events, request, (tokens) => {
+      measured.count(tokens);
+      alternatives.follow();
     });
-    ending = ENDINGS[summary.finish_reason];
+    alternatives.close();
+    $("sheet").scrollTop = 0; // which is its end
+    showState();
+    measured.end(await reading, request);
   } catch (error) {
-    ending = run.signal.aborted ? "Stopped" : "Failed";
+    if (accepted) accepted.status = run.signal.aborted ? "Stopped" : "Failed";
     if (!run.signal.aborted) showError(error);
   }
-  if (running === run) showRunning(false, ending);
+  if (running !== run) return;
+  running = null;
+  showRunning(false);
 }
 
 /** Drawn here, not by the server, so that an answer that was stopped can be replayed too. */
@@ -69,51 +88,59 @@ function drawSeed() {
   return BigInt(crypto.getRandomValues(new Uint32Array(1))[0]);
 }
 
-/** Clears the figures, and returns what to call at each token. */
-function startFigures() {
-  const began = performance.now();
-  let first;
-  let count = 0;
-  for (const id of ["first-token", "speed", "count"]) $(id).textContent = "";
-  $("last-seed").textContent = lastSeed;
-  return () => {
-    const now = performance.now();
-    first ??= now;
-    $("count").textContent = ++count;
-    $("first-token").textContent = `${Math.round(first - began)} ms`;
-    if (now > first) $("speed").textContent = Math.round((1000 * (count - 1)) / (now - first));
-  };
+function showMode() {
+  mode = info.defaults.chat && wantedMode === conversation.name ? conversation : completion;
+  if (document.body.dataset.mode !== mode.name) {
+    document.body.dataset.mode = mode.name;
+    // Moved rather than restyled, so that the Tab key follows the eye.
+    $("stage").append(mode === conversation ? $("composer") : $("answer"));
+    $("generate").textContent = mode === conversation ? "Send" : "Generate";
+  }
+  form.elements.mode.value = mode.name;
+  settings.fit(info.defaults[mode.name], mode.newTokens, info.context_length);
+  settings.blame({});
+  showState();
 }
 
-function showRunning(busy, status) {
-  if (busy) $("error").textContent = "";
+function showRunning(busy) {
+  if (busy) $("stage").scrollIntoView({ block: "nearest" });
   if (!busy && document.activeElement === $("stop")) $("generate").focus();
   $("stop").disabled = !busy;
-  $("replay").disabled = false;
-  $("output").ariaBusy = busy;
-  $("status").textContent = status;
+  $("sheet").ariaBusy = busy;
+  showState();
 }
 
-function showError({ status, message, param }) {
-  if (status === 401) {
-    message = server.key ? "The server does not accept this API key." : "";
-    needsKey = true;
-    $("unlock").hidden = false;
-    $("key").select();
-    $("key").focus();
-    showSnippet();
-  }
-  $("error").textContent = message;
-  settings.blame(param);
+function showState() {
+  const last = figures.get(mode);
+  last.show();
+  $("status").textContent = running ? "Generating…" : last.status;
+  $("replay").disabled = last.seed === undefined;
+  $("regenerate").disabled = conversation.empty;
+  showSnippet();
 }
 
+function showError(error) {
+  $("error").textContent = settings.blame(error);
+  if (error.status !== 401) return $("error").scrollIntoView({ block: "nearest" });
+  needsKey = true;
+  $("unlock").hidden = false;
+  $("key").select();
+  $("key").focus();
+  showSnippet();
+}
+
+/** The form as it stands, with the seed that Replay would send. */
 function showSnippet() {
   const write = snippets[form.elements.language.value];
-  const pieces = write(server.url, settings.request(lastSeed), needsKey).split(OPTION_VALUE);
-  const tinted = pieces.map((piece, index) =>
-    index % 2 ? element("span", "value", piece) : piece,
-  );
-  $("snippet").replaceChildren(...tinted);
+  let code;
+  try {
+    const request = { ...mode.input(), ...settings.options(figures.get(mode).seed) };
+    code = write(server.url, mode.path, request, needsKey);
+  } catch {
+    code = "# The JSON schema is not valid JSON yet.";
+  }
+  const tint = (piece, index) => (index % 2 ? element("span", "value", piece) : piece);
+  $("snippet").replaceChildren(...code.split(OPTION_VALUE).map(tint));
   $("copy").textContent = "Copy";
 }
 
@@ -130,24 +157,40 @@ async function copySnippet() {
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  const request = settings.request(drawSeed());
-  generate(event.submitter === $("replay") ? { ...request, seed: lastSeed } : request);
+  generate(event.submitter);
 });
 form.addEventListener("input", showSnippet);
 $("stop").addEventListener("click", () => running.abort());
 $("copy").addEventListener("click", copySnippet);
+$("clear").addEventListener("click", () => {
+  running?.abort();
+  conversation.clear();
+  figures.set(conversation, new Figures());
+  $("error").textContent = "";
+  showMode();
+  mode.field.focus();
+});
+$("modes").addEventListener("change", ({ target }) => {
+  running?.abort();
+  wantedMode = target.value;
+  $("error").textContent = "";
+  showMode();
+});
 $("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
-  server.key = $("key").value.trim();
-  connect();
+  start();
 });
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape") running?.abort();
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+  if (event.isComposing) return;
+  if (event.key === "Escape" && alternatives.open) alternatives.close();
+  else if (event.key === "Escape") running?.abort();
+  const sends = event.target === conversation.field && !event.shiftKey;
+  if (event.key === "Enter" && (sends || event.ctrlKey || event.metaKey)) {
     event.preventDefault();
     form.requestSubmit();
   }
 });
 
+remember("mode", () => (info?.defaults.chat ? mode.name : null));
 showSnippet();
-connect();
+start();
