@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from inkstream.cache import KvCache
+    from inkstream.chat.chunks import ChatChunk
+    from inkstream.chat.replies import Reply
     from inkstream.config import GptConfig
     from inkstream.errors import InkstreamError
     from inkstream.generation import generate
@@ -18,18 +20,21 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GPT",
+    "ChatChunk",
     "Completion",
     "GenerateOptions",
     "GptConfig",
     "InkstreamError",
     "KvCache",
     "LanguageModel",
+    "Reply",
     "Token",
     "generate",
     "load",
 ]
 
 _MODULES = {
+    "ChatChunk": "chat.chunks",
     "Completion": "results",
     "GPT": "gpt",
     "GenerateOptions": "options",
@@ -37,6 +42,7 @@ _MODULES = {
     "InkstreamError": "errors",
     "KvCache": "cache",
     "LanguageModel": "language_model",
+    "Reply": "chat.replies",
     "Token": "results",
     "generate": "generation",
     "load": "language_model",

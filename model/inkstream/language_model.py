@@ -1,7 +1,7 @@
 """`load`: a model with its tokenizer, generating text on the fast path."""
 
 import weakref
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,18 +9,24 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple, Self
 
 from inkstream.backends.choice import create_backend
+from inkstream.chat.chunks import ChatChunk, read_chunks
+from inkstream.chat.messages import ChatOptions, Message, Tool, conversation
+from inkstream.chat.reader import Reader
+from inkstream.chat.replies import Reply
 from inkstream.chat.turn import Chat
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
 from inkstream.errors import CheckpointError, RequestError
 from inkstream.forks import fork_safe
-from inkstream.options import GenerateOptions
+from inkstream.options import UNLIMITED, GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.settings import DEFAULT_MODEL, LoadSettings
 from inkstream.text.tokenizer import Tokenizer
 
 Prompt = str | list[int]
+Conversation = str | Sequence[Message | Mapping[str, Any]]
+Tools = Sequence[Tool | Mapping[str, Any]]
 _Submit = Callable[[OnToken | None], Future[Completion]]
 
 
@@ -59,17 +65,25 @@ class LanguageModel:
         **fields: Any,
     ) -> Completion:
         """Continue `prompt`. Keyword arguments are fields of `GenerateOptions`."""
-        future = self._submitter(prompt, options, fields)(on_token)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
+        return _wait_for(self._submitter(prompt, options, fields)(on_token))
 
     def stream(
         self, prompt: Prompt, options: GenerateOptions | None = None, **fields: Any
-    ) -> Generator[Token, None, None]:
+    ) -> Generator[Token, None, Completion]:
         """Yield tokens as they come. Closing or dropping the generator ends the work."""
         return self._tokens_of(self._submitter(prompt, options, fields))
+
+    def chat(self, messages: Conversation, tools: Tools | None = None, **fields: Any) -> Reply:
+        """Answer a conversation. Keywords are fields of `GenerateOptions` or `ChatOptions`."""
+        submit, reader = self._prepare_turn(messages, tools, fields)
+        return reader.finish(_wait_for(submit(None)))[1]
+
+    def stream_chat(
+        self, messages: Conversation, tools: Tools | None = None, **fields: Any
+    ) -> Generator[ChatChunk, None, None]:
+        """Yield the reply in pieces. Closing or dropping the generator ends the work."""
+        submit, reader = self._prepare_turn(messages, tools, fields)
+        return read_chunks(self._tokens_of(submit), reader)
 
     def encode(self, prompt: Prompt, options: GenerateOptions) -> list[int]:
         """A prompt's ids. An empty one becomes the beginning-of-text token, if there is one."""
@@ -98,7 +112,21 @@ class LanguageModel:
         options = GenerateOptions(**{**dict(options or ()), **fields})
         return partial(self.engine.submit, self.encode(prompt, options), options, cache_scope="")
 
-    def _tokens_of(self, submit: _Submit) -> Generator[Token, None, None]:
+    def _prepare_turn(
+        self, messages: Conversation, tools: Tools | None, fields: dict[str, Any]
+    ) -> tuple[_Submit, Reader]:
+        for_chat = {name: fields.pop(name) for name in ChatOptions.model_fields if name in fields}
+        chat_options = ChatOptions.model_validate({"tools": tools and list(tools), **for_chat})
+        defaults = {"overflow": "stop", "max_new_tokens": UNLIMITED, **self.card.chat_defaults}
+        options = GenerateOptions(**defaults | fields)
+        if options.max_new_tokens == UNLIMITED and options.overflow != "stop":
+            problem = f'overflow "{options.overflow}" needs a limit. Give max_new_tokens'
+            raise RequestError(problem, "max_new_tokens")
+        turn = self.chat_format.prepare(conversation(messages), chat_options, options)
+        submit = partial(self.engine.submit, constraint=turn.constraint, cache_scope="")
+        return partial(submit, turn.prompt, options), turn.reader()
+
+    def _tokens_of(self, submit: _Submit) -> Generator[Token, None, Completion]:
         """A method, so that a stream keeps its model alive."""
         tokens: SimpleQueue[Token | None] = SimpleQueue()
         future = submit(tokens.put)
@@ -106,9 +134,16 @@ class LanguageModel:
         try:
             while token := tokens.get():
                 yield token
-            future.result()
+            return future.result()
         finally:
             future.cancel()
+
+
+def _wait_for(future: Future[Completion]) -> Completion:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C
 
 
 @fork_safe()

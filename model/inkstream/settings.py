@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from inkstream.errors import DeviceError
 
 DEFAULT_MODEL = "openai-community/gpt2"
+DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal[16, 8, 32]
