@@ -9,7 +9,9 @@ import typer
 
 COMMANDS = {
     "serve": "Serve a model over HTTP.",
+    "chat": "Talk to a model in the terminal.",
     "generate": "Continue a prompt, or answer it. No server is needed.",
+    "batch": "Answer each line of a JSONL file. No server is needed.",
     "train": "Train a character-level model on a text file.",
     "bench": "Time a server on the standard workloads.",
 }

@@ -173,7 +173,9 @@ def test_of_two_servers_that_load_at_once_the_slower_reports_the_port():
 )
 def test_generate_prints_what_the_library_gives(folder, flags, fields, capsys):
     with load(folder) as model:
-        expected = model.generate("Hello", GenerateOptions(seed=4, logprobs=1, **fields))
+        expected = model.generate(
+            "Hello", GenerateOptions(**{"max_new_tokens": 96 - 5} | fields), seed=4, logprobs=1
+        )
     command = ["generate", "Hello", "--model", folder, "--seed=4", *flags.split()]
     assert run_command(capsys, *command)[:2] == (0, f"{expected.text}\n")
     lines = run_command(capsys, *command, "--logprobs=1").out.splitlines()

@@ -1,0 +1,1 @@
+"""The parts of `inkstream batch`: its input, its output, and the answering in between."""
