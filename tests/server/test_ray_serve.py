@@ -105,6 +105,7 @@ def serve_run(model_folder, seeded_answer):
         "max_queue": 0,
         "cors_origins": ["https://Friend.example/"],
     }
+    config["applications"][0]["route_prefix"] = "/llm"
     with bind("127.0.0.1", 0) as free:
         port = config["http_options"]["port"] = free.getsockname()[1]
     # Ray's sockets need a shorter path than pytest's folders have.
@@ -116,7 +117,9 @@ def serve_run(model_folder, seeded_answer):
             process = psutil.Process(child.pid)
             try:
                 logs = home / "ray" / "session_latest" / "logs"
-                yield SimpleNamespace(process=process, url=f"http://127.0.0.1:{port}", logs=logs)
+                yield SimpleNamespace(
+                    process=process, url=f"http://127.0.0.1:{port}/llm", logs=logs
+                )
             finally:
                 for member in [process, *process.children(recursive=True)]:
                     with suppress(psutil.NoSuchProcess):
@@ -312,7 +315,13 @@ def test_resources_and_scaling_follow_the_arguments(gpu, batch):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [({"api_key": "x"}, "api_key"), ({"cpus": 0}, "cpus"), ({"min_replicas": 2}, "max_replicas")],
+    [
+        ({"api_key": "x"}, "api_key"),
+        ({"threads": 2}, "Set gpu and cpus"),
+        ({"defaults": {"top_p": 2}}, "top_p"),
+        ({"cpus": 0}, "cpus"),
+        ({"min_replicas": 2}, "max_replicas"),
+    ],
 )
 def test_bad_arguments_are_refused_by_name(arguments, cause):
     with pytest.raises(ValidationError, match=cause):

@@ -1,7 +1,7 @@
 """POST /generate."""
 
 from fastapi import APIRouter, Request, Response
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from inkstream.results import Alternative, Completion, Token
 from inkstream.text.tokenizer import Tokenizer
@@ -22,9 +22,14 @@ class GenerateBody(OptionsBody):
     """Answer with server-sent events. Left out, `Accept: text/event-stream` asks for them."""
 
 
-def _token(token: Token, tokenizer: Tokenizer) -> dict[str, object]:
+class _PlainToken(Struct, gc=False):
+    id: int
+    text: str
+
+
+def _token(token: Token, tokenizer: Tokenizer) -> object:
     if token.logprob is None:
-        return {"id": token.id, "text": token.text}
+        return _PlainToken(token.id, token.text)
     top = [_scored(other, tokenizer) for other in token.top_logprobs or ()]
     return _scored(token, tokenizer) | {"top_logprobs": top}
 
@@ -46,6 +51,8 @@ class TokenEvents(Events):
 
     def update(self, number: int, news: Token | Completion) -> bytes:
         if isinstance(news, Token):
+            if news.logprob is None:  # the usual event, at half the cost of the general way
+                return b"event: token\ndata: %b\n\n" % encode(_PlainToken(news.id, news.text))
             return event(_token(news, self._tokenizer), b"token")
         return event(_summary(news), b"done")
 

@@ -48,7 +48,7 @@ class EventStream(Response):
         self._written_at = self._loop.time()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        unsent, update = b"", self._events.update
+        unsent, update = bytearray(), self._events.update
         self._watch_for_silence()
         try:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
@@ -58,21 +58,21 @@ class EventStream(Response):
                 async for batch in updates:
                     for number, news in batch:
                         if len(unsent) > LONGEST_WRITE:  # a backlog must not hold up other streams
-                            await send(body_part(unsent))
+                            await send(body_part(bytes(unsent)))
                             await asyncio.sleep(0)
-                            unsent = b""
+                            unsent.clear()
                         unsent += update(number, news)
                     now = self._loop.time()
                     if unsent or not batch or now - self._written_at >= HEARTBEAT_SECONDS:
                         self._written_at = now
-                        await send(body_part(unsent or HEARTBEAT))
-                        unsent = b""
+                        await send(body_part(bytes(unsent) or HEARTBEAT))
+                        unsent.clear()
         except Exception as error:
             unsent += self._events.error(note_failure(scope, error))
         finally:
             self._timer.cancel()
             self._job.cancel()
-        await send(body_part(unsent, more=False))
+        await send(body_part(bytes(unsent), more=False))
 
     def _watch_for_silence(self) -> None:
         """One timer that tokens never touch: when it fires, it works out when to fire next."""
