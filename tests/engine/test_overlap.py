@@ -53,7 +53,7 @@ class LateBackend:
     def launch(self, step):
         self.events.append("launch")
         drawn = []
-        spans = [(tokens, start, list(pages)) for tokens, start, pages in step.spans]
+        spans = [(tokens, start, list(pages)) for tokens, start, pages, _ in step.spans]
         self._queue.append((spans, step.drawn_rows, drawn))
 
         def wait():

@@ -21,12 +21,12 @@ def next_token(window):
 
 
 class Bench:
-    """Runs plans as a back end would. A slot holds all the tokens that made it."""
+    """Runs plans as a back end would. A slot, or a page of state, holds the tokens that made it."""
 
-    def __init__(self, pages=100, max_batch=8, chunk_tokens=1000, cheap_rows=0, cost=FREE):
-        self.capacity = Capacity(max_batch, chunk_tokens, cost=cost, cheap_rows=cheap_rows)
+    def __init__(self, pages=100, max_batch=8, chunk_tokens=1000, **capacity):
+        self.capacity = Capacity(max_batch, chunk_tokens, **capacity)
         self.scheduler = Scheduler(PagePool(pages), self.capacity, CONTEXT)
-        self.drafter = NgramDrafter(cheap_rows, CONTEXT)
+        self.drafter = NgramDrafter(self.capacity.cheap_rows, CONTEXT)
         self.slots = {}
         self.prompt_lengths = {}
         self.drawn = {}
@@ -53,6 +53,9 @@ class Bench:
         assert bool(lengths) == bool(self.drawn)
         assert len(lengths) <= self.capacity.max_batch
         assert sum(lengths) <= self.capacity.max_rows
+        for source, target in plan.copies:
+            copied = [self.slots[page, 0] for page in source]
+            self.slots.update(zip([(page, 0) for page in target], copied, strict=True))
         windows = [window for span in plan.spans for window in self._compute(span)]
         rows = [target.row for target in plan.targets]
         assert rows == sorted(set(rows))
@@ -71,12 +74,19 @@ class Bench:
     def _compute(self, span):
         """Store a span, and yield the tokens that each of its rows sees."""
         slots = [(page, offset) for page in span.pages for offset in range(PAGE_SIZE)]
+        state = [(page, 0) for page in span.state]
         window = self.slots[slots[span.start - 1]] if span.start else []
         assert all(self.slots[slots[p]] == window[: p + 1] for p in range(span.start))
+        assert len(span.state) == self.capacity.state_pages
+        for index, slot in enumerate(state if span.start else []):
+            part, past = self.slots[slot]
+            assert (part, past[: span.start]) == (index, window)
+            assert len(past) - span.start <= max(0, self.capacity.cheap_rows - 1)  # wrong drafts
         for position, token in enumerate(span.tokens, span.start):
             assert token >= 0
             window = self.slots[slots[position]] = [*window, token]
             yield window
+        self.slots.update((slot, (index, window)) for index, slot in enumerate(state))
 
     def finish(self):
         steps = []
@@ -97,13 +107,15 @@ class Traffic(RuleBasedStateMachine):
 
     @initialize(
         pages=st.integers(5, 8),
+        states=st.just((0, 0)) | st.tuples(st.integers(1, 3), st.sampled_from([4, 2, 1])),
         max_batch=st.sampled_from([6, 3, 1]),
         chunk_tokens=st.sampled_from([7, 16, 50, 200]),
         cheap_rows=st.sampled_from([4, 0]),
         cost=st.sampled_from([FREE, StepCost(600, 10, 5, 1, 3)]),
     )
-    def start(self, **sizes):
-        self.bench = Bench(**sizes)
+    def start(self, pages, states, **sizes):
+        state_pages, count = states
+        self.bench = Bench(pages + count * state_pages, state_pages=state_pages, **sizes)
 
     @rule(
         first_pages=st.lists(st.integers(0, 1), max_size=3) | st.just([0] * 5),
@@ -136,11 +148,13 @@ class Traffic(RuleBasedStateMachine):
     @invariant()
     def pages_are_accounted_for(self):
         scheduler, owners = self.bench.scheduler, {}
-        assert not any(sequence.pages for sequence in scheduler.waiting)
+        assert not any(sequence.pages or sequence.state for sequence in scheduler.waiting)
         for sequence in scheduler.running:
             for index, page in enumerate(sequence.pages):
                 owners.setdefault(page, []).append((sequence, index))
-        assert len(owners) + scheduler.pool.available == scheduler.pool.size
+        states = [page for sequence in scheduler.running for page in sequence.state]
+        assert len({*owners, *states}) == len(owners) + len(states)
+        assert len(owners) + len(states) + scheduler.pool.available == scheduler.pool.size
         for sharers in (sharers for sharers in owners.values() if len(sharers) > 1):
             (scope,) = {sequence.cache_scope for sequence, _ in sharers}
             assert scope is not None
@@ -159,7 +173,7 @@ class Traffic(RuleBasedStateMachine):
 
 
 TestTraffic = Traffic.TestCase
-TestTraffic.settings = settings(max_examples=100, stateful_step_count=20)
+TestTraffic.settings = settings(max_examples=130, stateful_step_count=20)
 
 
 def test_a_long_prompt_is_cut_into_chunks_and_never_stalls_a_stream():

@@ -1,6 +1,6 @@
 """What the engine asks of a back end: run one step over paged keys and values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -35,6 +35,15 @@ class Span(NamedTuple):
     """The position of the first token."""
     pages: list[int]
     """Position p lives in `pages[p // PAGE_SIZE]`. The list changes once `launch` returns."""
+    state: Sequence[int] = ()
+    """The pages of the recurrent layers' state, which the span moves on. At 0 it starts blank."""
+
+
+class PageCopy(NamedTuple):
+    """All of `source` is read before any of `target` is written: the two may overlap."""
+
+    source: list[int]
+    target: list[int]
 
 
 class Step(NamedTuple):
@@ -45,6 +54,8 @@ class Step(NamedTuple):
     """The rows whose logits are wanted, in rising order."""
     draws: list[Draw]
     """One for each of `drawn_rows`. Their arrays change once `launch` returns."""
+    copies: Sequence[PageCopy] = ()
+    """Made in order, before anything else."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,8 @@ class Capacity:
     cost: StepCost = field(default_factory=StepCost)
     cheap_rows: int = 0
     """A step of up to this many rows takes little longer than one. Asynchronous back ends say 0."""
+    state_pages: int = 0
+    """What each running sequence holds for the state of the model's recurrent layers."""
 
     @property
     def max_rows(self) -> int:
@@ -70,12 +83,13 @@ class Capacity:
     ) -> int:
         """The size of the KV pool: never more than a full batch of full contexts can use."""
         allowed = self.kv_cache_mb * MEBIBYTE if self.kv_cache_mb else default_bytes
-        if allowed < page_bytes:
+        if allowed < (least := (1 + self.state_pages) * page_bytes):
             raise DeviceError(
-                f"the KV cache needs at least {-(-page_bytes // MEBIBYTE)} MB for this model. "
+                f"the KV cache needs at least {-(-least // MEBIBYTE)} MB for this model. "
                 "Raise kv_cache_mb"
             )
-        return min(allowed // page_bytes, self.max_batch * pages_for(context))
+        each = pages_for(context) + 2 * self.state_pages  # a state, and a snapshot of it
+        return min(allowed // page_bytes, self.max_batch * each)
 
 
 class Backend(Protocol):

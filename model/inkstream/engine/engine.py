@@ -48,7 +48,8 @@ class Engine:
     def __init__(self, backend: Backend, tokenizer: Tokenizer, max_queue: int | None = None):
         self.backend = backend
         self.tokenizer = tokenizer
-        self.lengths = Lengths(backend.context, backend.pages * PAGE_SIZE)
+        kv_tokens = (backend.pages - backend.capacity.state_pages) * PAGE_SIZE
+        self.lengths = Lengths(backend.context, kv_tokens)
         self.max_queue = max_queue
         self._process = os.getpid()
         self._loop = StepLoop(backend)

@@ -73,7 +73,7 @@ class StepLoop:
             self._requests[target.sequence].rules.needs_last_token for target in plan.targets
         )
         rows = [target.row for target in plan.targets]
-        step = Step(plan.spans, rows, [self._draw(target) for target in plan.targets])
+        step = Step(plan.spans, rows, [self._draw(target) for target in plan.targets], plan.copies)
         self.steps += 1
         self.meter.batch.add(len(plan.spans))
         return _Launched(plan.targets, self._backend.launch(step), blocks_next_step)

@@ -44,12 +44,14 @@ class PagePool:
             self._published[digest] = page
             self._digests[page] = digest
 
-    def share(self, digest: bytes) -> int | None:
-        """Hold the page published under `digest`, if there is one."""
-        page = self._published.get(digest)
-        if page is not None:
-            self._holders[page] += 1
-            self._idle.pop(page, None)
+    def has(self, digest: bytes) -> bool:
+        return digest in self._published
+
+    def share(self, digest: bytes) -> int:
+        """Hold the page published under `digest`."""
+        page = self._published[digest]
+        self._holders[page] += 1
+        self._idle.pop(page, None)
         return page
 
     def freed_by(self, holdings: Iterable[list[int]]) -> int:

@@ -1,5 +1,8 @@
 """A sequence's pages: how many it lacks, and which it can take from or give to the prefix cache."""
 
+from collections.abc import Iterator
+from itertools import takewhile
+
 from inkstream.backends.interface import PAGE_SIZE, pages_for
 from inkstream.engine.pages import PagePool, chain_digest
 from inkstream.engine.sequence import Sequence
@@ -9,13 +12,10 @@ def missing_pages(sequence: Sequence) -> int:
     return pages_for(sequence.length - sequence.window_start) - len(sequence.pages)
 
 
-def share_prefix(pool: PagePool, sequence: Sequence) -> None:
-    """Skip past the pages that others have published, in place of any of its own."""
-    # The token before the first target is always computed, since its logits are needed.
-    while digest := _next_digest(sequence, sequence.target - 1):
-        if (page := pool.share(digest)) is None:
-            return
-        own = slice(len(sequence.digests), len(sequence.digests) + 1)
+def share_prefix(pool: PagePool, sequence: Sequence, within: int) -> None:
+    """Skip past the pages before place `within` that others have published, in place of its own."""
+    for digest in takewhile(pool.has, next_digests(sequence, within)):
+        page, own = pool.share(digest), slice(len(sequence.digests), len(sequence.digests) + 1)
         pool.release(sequence.pages[own])
         sequence.pages[own] = [page]
         sequence.digests.append(digest)
@@ -24,15 +24,17 @@ def share_prefix(pool: PagePool, sequence: Sequence) -> None:
 
 def publish_prefix(pool: PagePool, sequence: Sequence, stop: int) -> None:
     """Offer every whole page of known tokens before place `stop`."""
-    while digest := _next_digest(sequence, stop):
-        pool.publish(sequence.pages[len(sequence.digests)], digest)
-        sequence.digests.append(digest)
+    if stop >= (len(sequence.digests) + 1) * PAGE_SIZE:  # most steps fill no page
+        for digest in next_digests(sequence, stop):
+            pool.publish(sequence.pages[len(sequence.digests)], digest)
+            sequence.digests.append(digest)
 
 
-def _next_digest(sequence: Sequence, within: int) -> bytes | None:
-    """The digest of the first page without one, if it is known and ends by place `within`."""
-    stop = (len(sequence.digests) + 1) * PAGE_SIZE
-    if sequence.cache_scope is None or stop > within or stop > len(sequence.tokens):
-        return None
-    previous = sequence.digests[-1] if sequence.digests else sequence.cache_scope
-    return chain_digest(previous, sequence.tokens[stop - PAGE_SIZE : stop])
+def next_digests(sequence: Sequence, within: int) -> Iterator[bytes]:
+    """The digests of the pages that have none yet, are known, and end by place `within`."""
+    if sequence.cache_scope is None:
+        return
+    digest = sequence.digests[-1] if sequence.digests else sequence.cache_scope
+    for page in range(len(sequence.digests), min(within, len(sequence.tokens)) // PAGE_SIZE):
+        digest = chain_digest(digest, sequence.tokens[page * PAGE_SIZE : (page + 1) * PAGE_SIZE])
+        yield digest

@@ -14,11 +14,12 @@ from itertools import count
 from operator import attrgetter
 from typing import NamedTuple
 
-from inkstream.backends.interface import Capacity, Span, pending_token
+from inkstream.backends.interface import Capacity, PageCopy, Span, pending_token
 from inkstream.engine.line import Line, round_robin
 from inkstream.engine.pages import PagePool
 from inkstream.engine.paging import missing_pages, publish_prefix, share_prefix
 from inkstream.engine.sequence import Sequence
+from inkstream.engine.snapshots import Snapshots
 
 PROMPTS_SHARE = 4
 """However much there is to decode, prompts get one part in this many of a step."""
@@ -38,6 +39,7 @@ class Plan:
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self.targets: list[Target] = []
+        self.copies: list[PageCopy] = []
         self.rows = 0
 
 
@@ -48,6 +50,7 @@ class Scheduler:
         self.running: list[Sequence] = []  # in the order of the line
         self._capacity = capacity
         self._context = context
+        self._snapshots = Snapshots(pool, capacity.state_pages)
         self._line = Line()
         self._seats: dict[Sequence, int] = {}
         self._line_changed = False
@@ -61,7 +64,7 @@ class Scheduler:
         self._line.join(sequence)
         self._line_changed = True
         if self.running and self._line.call_size(sequence) == 1:
-            share_prefix(self.pool, sequence)  # to learn how short its prompt really is
+            self._share_prefix(sequence)  # to learn how short its prompt really is
             sequence.expected_hit = sequence.computed
             self._release(sequence)
         self.waiting.add(sequence)
@@ -181,24 +184,33 @@ class Scheduler:
             if len(planned) == spans or plan.rows == rows or (planned and budget < cost.row):
                 return
             if sequence.pages:
-                share_prefix(self.pool, sequence)  # another may have got further with it
+                self._share_prefix(sequence)  # another may have got further with it
             elif not (admitting := admitting and self._admit(sequence, planned)):
                 continue
             position, scored = sequence.position, sequence.target < sequence.length
             affordable = max(1, cost.rows_within(budget, position, scored))
-            length = min(affordable, rows - plan.rows, sequence.length - sequence.computed)
+            length = min(affordable, rows - plan.rows, sequence.next_stop() - sequence.computed)
             budget -= cost.of_span(position, length, length if scored else 1)
             planned.add(sequence)
             self._advance(sequence, length, plan)
 
+    def _share_prefix(self, sequence: Sequence) -> None:
+        # The token before the first target is always computed, since its logits are needed.
+        if self._capacity.state_pages:
+            self._snapshots.share_prefix(sequence, sequence.target - 1)
+        else:
+            share_prefix(self.pool, sequence, sequence.target - 1)
+
     def _admit(self, sequence: Sequence, planned: set[Sequence]) -> bool:
         """Give a waiting sequence pages for its whole window, from those behind it if need be."""
-        share_prefix(self.pool, sequence)
-        missing, rank = missing_pages(sequence), self._rank(sequence)
+        self._share_prefix(sequence)
+        state_pages, rank = self._capacity.state_pages, self._rank(sequence)
+        missing = missing_pages(sequence) + state_pages
         if missing > self.pool.available:
             behind = [each for each in self.running if self._rank(each) > rank]
             behind = [each for each in behind if each not in planned]
-            if missing > self.pool.available + self.pool.freed_by(each.pages for each in behind):
+            freed = self.pool.freed_by(each.pages + each.state for each in behind)
+            if missing > self.pool.available + freed:
                 self._release(sequence)
                 return False
             while missing > self.pool.available:
@@ -206,15 +218,18 @@ class Scheduler:
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.position
         sequence.expected_hit = 0
-        sequence.pages += [self.pool.allocate() for _ in range(missing)]
+        sequence.state = [self.pool.allocate() for _ in range(state_pages)]
+        sequence.pages += [self.pool.allocate() for _ in range(missing - state_pages)]
         self.waiting.remove(sequence)
         insort(self.running, sequence, key=self._rank)
         return True
 
     def _advance(self, sequence: Sequence, length: int, plan: Plan) -> None:
         start, stop = sequence.computed, sequence.computed + length
+        if state := sequence.state:
+            self._snapshots.prepare(sequence, plan.copies)
         publish_prefix(self.pool, sequence, stop)
-        plan.spans.append(Span(sequence.inputs(stop), sequence.position, sequence.pages))
+        plan.spans.append(Span(sequence.inputs(stop), sequence.position, sequence.pages, state))
         while sequence.target <= stop and not sequence.finished:
             row = plan.rows + sequence.target - 1 - start
             plan.targets.append(Target(sequence, sequence.target, row))
@@ -231,6 +246,6 @@ class Scheduler:
         self.waiting.add(sequence)
 
     def _release(self, sequence: Sequence) -> None:
-        self.pool.release(sequence.pages)
-        sequence.pages = []
+        self.pool.release(sequence.pages + sequence.state)
+        sequence.pages, sequence.state = [], []
         sequence.restart(self._context)

@@ -1,7 +1,8 @@
 """A sequence as the scheduler sees it: tokens, and how far the work on them has come.
 
 The pages hold the keys and values of places `window_start` to `computed`. Prefill, decoding, prefix
-hits, preemption, `use_cache=False` and the sliding window all just move those two numbers.
+hits, preemption, `use_cache=False` and the sliding window all just move those two numbers. A
+model with recurrent layers also has a state, which stands at `computed`.
 """
 
 from collections.abc import Hashable
@@ -41,6 +42,15 @@ class Sequence:
     turn: int = 0
     """When it arrived or last drew a token, on the scheduler's counter."""
 
+    state: list[int] = field(default_factory=list)
+    """The pages of its state, while it runs."""
+    snapshot: list[int] = field(default_factory=list)
+    """After a prefix hit, the pages that the state has yet to be copied from."""
+    stops: tuple[int, ...] = ()
+    """The places at which a span must end, so that a snapshot can be taken there."""
+    saved: int = 0
+    """The place of its latest snapshot."""
+
     @property
     def length(self) -> int:
         return len(self.tokens) + len(self.drafts) + len(self.pending)
@@ -66,11 +76,16 @@ class Sequence:
             return self.tokens[start:stop]
         return self.tokens[start:] + (self.drafts + self.pending)[max(0, start - known) :]
 
+    def next_stop(self) -> int:
+        """The furthest place that its next span may reach."""
+        return next((stop for stop in self.stops if stop > self.computed), self.length)
+
     def restart(self, context: int) -> None:
         """Forget what was computed, and keep the newest tokens that fit the context."""
         self.drafts.clear()
         self.window_start = self.computed = max(0, self.length - context)
         self.digests.clear()
+        self.snapshot, self.saved = [], 0
 
     def expect(self, pending_token: int, context: int) -> None:
         """Hold the next place for a draw that has been planned."""

@@ -41,7 +41,7 @@ class Inputs(NamedTuple, Generic[Part]):
     tokens: Part
     positions: Part
     block_tables: Part
-    """For each row, where its sequence's block table begins in `pages`."""
+    """For each row, where its sequence's block table begins in `pages`, after its state's."""
     block_starts: Part
     """Rows from one of these up to the next are of one span, and attend together."""
     draws: Part
@@ -72,8 +72,9 @@ def pack_inputs(
     block_tables: list[int] = []
     block_starts: list[int] = []
     pages: list[int] = []
-    for own_tokens, start, own_pages in spans:
+    for own_tokens, start, own_pages, state in spans:
         row, length = len(tokens), len(own_tokens)
+        pages += state
         tokens += own_tokens
         positions += range(start, start + length)
         block_tables += [len(pages)] * length
