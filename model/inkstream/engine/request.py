@@ -46,6 +46,13 @@ class Call:
     cache_scope: str | None = None
 
 
+@dataclass(slots=True)
+class Stopped(Completion):
+    """A completion that a stop string has ended."""
+
+    stop_string: str
+
+
 class Request:
     """`future` stays pending until the end, so that its holder can cancel it at any time."""
 
@@ -99,8 +106,9 @@ class Request:
     def finish(self, reason: FinishReason) -> None:
         text = "".join(token.text for token in self._tokens)
         usage = Usage(self.prompt_tokens, len(self._tokens), self.sequence.cached_tokens or 0)
+        fields, stop = (text, self._tokens, reason, self._seed, usage), self._text.stop_string
         with suppress(InvalidStateError):  # cancelled meanwhile
-            self.future.set_result(Completion(text, self._tokens, reason, self._seed, usage))
+            self.future.set_result(Stopped(*fields, stop) if stop else Completion(*fields))
 
     def fail(self, error: BaseException) -> None:
         with suppress(InvalidStateError):

@@ -12,6 +12,8 @@ class TextStream:
     def __init__(self, stops: Iterable[str] = ()) -> None:
         self.stopped = False
         """Whether a stop string has appeared. Nothing may be pushed after that."""
+        self.stop_string = ""
+        """The one that did: the first to begin, and of those the shortest."""
         self._stops = sorted(stops)
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._held = ""
@@ -36,20 +38,24 @@ class TextStream:
             places += [len(text)] * (len(hidden) + 1)
             marked = old + new + hidden
             marked_found, kept = self._scan(marked, len(old), may_stop)
-            found += [places[start] for start in marked_found]
+            found += [(places[start], stop) for start, stop in marked_found]
             safe = min(safe, places[kept])
             self._marked, self._places = marked[kept:], [each - safe for each in places[kept:-1]]
         if found:
             self.stopped = True
-            return text[: min(found)]
+            start, self.stop_string = min(found)
+            return text[:start]
         self._held = text[safe:]
         return text if last else text[:safe]
 
-    def _scan(self, text: str, old: int, may_stop: bool) -> tuple[list[int], int]:
-        """Where stop strings that end past `old` start, and where one could still be starting."""
+    def _scan(self, text: str, old: int, may_stop: bool) -> tuple[list[tuple[int, str]], int]:
+        """Each stop string that ends past `old` with its start, and where one may be starting."""
         stops = self._stops
-        starts = (text.find(stop, max(0, old + 1 - len(stop))) for stop in stops if may_stop)
-        found = [start for start in starts if start >= 0]
+        found = [
+            (start, stop)
+            for stop in stops
+            if may_stop and (start := text.find(stop, max(0, old + 1 - len(stop)))) >= 0
+        ]
         for start in range(len(text)):
             ending = text[start:]
             nearest = bisect_left(stops, ending)
