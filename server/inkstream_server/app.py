@@ -12,7 +12,15 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
 from inkstream.language_model import LanguageModel
-from inkstream_server.api import generate, openai, playground, reference, status, tokenizer
+from inkstream_server.api import (
+    anthropic,
+    generate,
+    openai,
+    playground,
+    reference,
+    status,
+    tokenizer,
+)
 from inkstream_server.http.access import Access
 from inkstream_server.http.errors import ErrorBody, handle_errors
 from inkstream_server.http.request_log import ID_HEADER, RequestLog
@@ -21,8 +29,15 @@ from inkstream_server.serving.info import VERSION
 from inkstream_server.serving.service import Service
 from inkstream_server.settings import Settings
 
-ROUTERS = (generate.router, openai.router, tokenizer.router, status.router, playground.router)
-DIALECTS = (openai.DIALECT,)
+ROUTERS = (
+    generate.router,
+    openai.router,
+    anthropic.router,
+    tokenizer.router,
+    status.router,
+    playground.router,
+)
+DIALECTS = (openai.DIALECT, anthropic.DIALECT)
 
 
 def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAPI:

@@ -33,7 +33,7 @@ def operations():
 @pytest.mark.parametrize("mode", schemathesis.GenerationMode)
 def test_no_request_makes_the_server_fail(operations, mode):
     posts = [operation for operation in operations if operation.method == "post"]
-    assert len(posts) == 5
+    assert len(posts) == 8
     for operation in operations if mode.is_positive else posts:
 
         @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))

@@ -1,0 +1,51 @@
+"""Anthropic's Messages API, as a translation onto the same call that chat completions make."""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from inkstream_server.api.anthropic.answers import Answer, MessageEvents
+from inkstream_server.api.anthropic.errors import MessagesError, error_body
+from inkstream_server.api.anthropic.requests import MessagesBody
+from inkstream_server.http.errors import Dialect, spell_params
+from inkstream_server.http.streaming import MAY_STREAM
+from inkstream_server.http.wire import JsonResponse
+from inkstream_server.serving.service import CurrentService
+from inkstream_server.serving.workers import off_loop
+
+DIALECT = Dialect("/v1/messages", invalid_status=400, error_body=error_body)
+
+router = APIRouter(
+    prefix=DIALECT.prefix,
+    responses={
+        "4XX": {"model": MessagesError, "description": "The request is refused"},
+        503: {"model": MessagesError, "description": "The server cannot take requests"},
+    },
+)
+
+
+class TokenCount(BaseModel):
+    input_tokens: int
+
+
+@router.post("", responses=MAY_STREAM)
+async def create_message(body: MessagesBody, request: Request, service: CurrentService) -> Response:
+    """Answer a conversation as Anthropic's Messages API does."""
+    spell_params(request, body.params())
+    conversation = body.conversation()
+    chat = await service.chat(
+        request, conversation.messages, conversation.options, body.given(), stream=body.stream
+    )
+    answer = Answer(service.name, body, chat)
+    if body.stream:
+        return MessageEvents(chat, answer).response()
+    (end,) = await chat.job.completions()
+    return await off_loop(chat.job.answer_size, lambda: JsonResponse(answer.finished(end)))
+
+
+@router.post("/count_tokens")
+async def count_tokens(body: MessagesBody, request: Request, service: CurrentService) -> TokenCount:
+    """Count the tokens of the prompt that /v1/messages would make of this body."""
+    spell_params(request, body.params())
+    conversation = body.conversation()
+    count = await service.count_chat_tokens(request, conversation.messages, conversation.options)
+    return TokenCount(input_tokens=count)
