@@ -49,7 +49,7 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
         with closing(Service(model, settings)) as app.state.service:
             yield
 
-    middleware = [Middleware(Access, settings), Middleware(JsonUploads, settings)]
+    middleware = [Middleware(Access, settings, playground.FILES), Middleware(JsonUploads, settings)]
     if origins := settings.cors_origins:
         methods, exposed = ["GET", "POST"], ["Retry-After", "X-Should-Retry", ID_HEADER]
         cors = Middleware(CORSMiddleware, origins, methods, ["*"], expose_headers=exposed)

@@ -2,13 +2,13 @@
 
 import hashlib
 import hmac
+from collections.abc import Container
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from inkstream_server.api import playground
 from inkstream_server.http.errors import HttpError, error_response
 from inkstream_server.http.paths import route_path
 from inkstream_server.settings import Settings
@@ -19,13 +19,14 @@ OPEN_PATHS = ("/health",)
 class Access:
     """Refuses a request before its body is read, or sets `scope["user"]` to name its key."""
 
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, static_files: Container[str]) -> None:
+        self._static_files = static_files
         self._app = app
         self._origins = settings.cors_origins
         self._keys = [_fingerprint(key.encode()) for key in settings.api_keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and not _reads_playground(scope):
+        if scope["type"] == "http" and not self._reads_static_file(scope):
             headers = Headers(scope=scope)
             try:
                 self._check_origin(headers)
@@ -34,6 +35,11 @@ class Access:
             except HttpError as error:
                 return await error_response(error, scope)(scope, receive, send)
         return await self._app(scope, receive, send)
+
+    def _reads_static_file(self, scope: Scope) -> bool:
+        """They hold no secret, and must load before a page can ask for a key or show a refusal."""
+        path = route_path(scope) or "/"  # a prefix alone is redirected there
+        return scope["method"] in ("GET", "HEAD") and path in self._static_files
 
     def _identify(self, headers: Headers) -> str:
         if not self._keys:
@@ -61,12 +67,6 @@ class Access:
         # Any site can point its own name at this machine, so a name alone proves nothing.
         if not (own and (self._keys or _needs_no_dns(origin))):
             raise HttpError(403, "pages from this origin are not allowed. See --cors-origin")
-
-
-def _reads_playground(scope: Scope) -> bool:
-    """Its files hold no secret, and must load before it can ask for a key or show a refusal."""
-    path = route_path(scope) or "/"  # a prefix alone is redirected there
-    return scope["method"] in playground.METHODS and path in playground.FILES
 
 
 def _fingerprint(key: bytes) -> str:
