@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import replace
 
+import anthropic
 import httpx
 import openai
 import pytest
@@ -161,3 +162,10 @@ def test_models(client):
     assert client.models.retrieve("tiny").object == "model"
     with pytest.raises(openai.NotFoundError, match="tiny"):
         client.models.retrieve("another/model")
+
+
+def test_anthropics_client_reads_the_models_too(client):
+    url = str(client.base_url).removesuffix("/v1/")
+    with anthropic.Anthropic(base_url=url, api_key="none") as other:
+        (listed,) = other.models.list()
+    assert type(listed).model_validate(listed.to_dict()).display_name == "tiny"
