@@ -10,7 +10,7 @@ from inkstream.spec import AttentionSpec, MlpSpec
 def split_heads(qkv: Tensor, spec: AttentionSpec) -> tuple[Tensor, Tensor, Tensor]:
     """[..., T, q | k | v] -> queries, keys and values, each [..., heads, T, D]."""
     heads = qkv.unflatten(-1, (-1, spec.head_size)).transpose(-3, -2)
-    queries, keys, values = heads.split([spec.heads, spec.key_heads, spec.key_heads], dim=-3)
+    queries, keys, values = heads.split([spec.heads, spec.stored_heads, spec.stored_heads], dim=-3)
     return queries, keys, values
 
 

@@ -20,20 +20,25 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
 
 
-def rotations(positions: Tensor, rope: RopeSpec) -> Tensor:
-    """[T] -> [T, D]: the cosines of each position's rotary angles, then their sines."""
-    frequencies = _frequencies(rope.width, rope.base, positions.device)
+def rotary_frequencies(rope: RopeSpec, device: torch.device) -> Tensor:
+    """[rope.width / 2]: the angle by which each pair turns from one position to the next."""
+    frequencies = _frequencies(rope.width, rope.base, device)
     if scaling := rope.scaling:
         turns = scaling.original_max_position_embeddings * frequencies / math.tau
         band = scaling.high_freq_factor - scaling.low_freq_factor
         unscaled_share = ((turns - scaling.low_freq_factor) / band).clamp(0, 1)
         frequencies = torch.lerp(frequencies / scaling.factor, frequencies, unscaled_share)
-    angles = positions[:, None] * frequencies
-    return torch.cat([angles.cos(), angles.sin()], dim=-1)
+    return frequencies / frequencies.new_tensor(rope.divisors) if rope.divisors else frequencies
+
+
+def rotations(positions: Tensor, rope: RopeSpec) -> Tensor:
+    """[T] -> [T, rope.width]: the cosines of each position's rotary angles, then their sines."""
+    angles = positions[:, None] * rotary_frequencies(rope, positions.device)
+    return torch.cat([angles.cos(), angles.sin()], dim=-1) * rope.gain
 
 
 def rotate(heads: Tensor, rotation: Tensor) -> Tensor:
-    """RoPE: turn each pair (i, i + D/2) of `heads` [..., T, D] as `rotation` [T, D] says."""
+    """RoPE: turn each pair (i, i + W/2) of `heads` [..., T, D] as `rotation` [T, W] says."""
     cos, sin = rotation.to(heads.dtype).chunk(2, dim=-1)
-    first, second = heads.chunk(2, dim=-1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+    first, second, rest = heads.tensor_split([cos.shape[-1], rotation.shape[-1]], dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin, rest], dim=-1)

@@ -23,9 +23,11 @@ class NormSpec:
 class RopeSpec:
     """A table of rotary position embeddings. Layers with equal specs share one."""
 
-    width: int  # the head size
+    width: int  # of each head's first columns, which turn. Any others stay as they are
     base: float
     scaling: RotaryScaling | None = None
+    divisors: tuple[float, ...] | None = None  # of each pair's frequency. Infinity stops a pair
+    gain: float = 1.0  # multiplies the cosines and sines
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,24 @@ class AttentionSpec:
     projection: bool  # without one, the heads are added straight to the residual stream
     projection_bias: bool
     window: int | None = None  # a query sees only this many positions, its own included
+    value_norm: bool = False  # each value head gets an RMS norm with `qk_norm`'s epsilon, no weight
+    kv_layer: int | None = None  # an earlier layer, whose keys and values this one reads as its own
 
     def __post_init__(self) -> None:
         # Kernels index memory by these without checking.
         if self.window is not None and self.window < 1:
             raise ValueError(f"a sliding window must be at least 1, got {self.window}")
-        if self.rope and self.rope.width != self.head_size:
-            raise ValueError(f"RoPE width {self.rope.width} is not head size {self.head_size}")
+        if self.rope and self.rope.width not in range(2, self.head_size + 1, 2):
+            raise ValueError(
+                f"RoPE width {self.rope.width} must be even and within head size {self.head_size}"
+            )
+        if self.key_heads < 1 or self.heads % self.key_heads:
+            raise ValueError(f"heads {self.heads} must divide by key heads {self.key_heads}")
+
+    @property
+    def stored_heads(self) -> int:
+        """The key heads that this layer computes and keeps in the KV cache."""
+        return self.key_heads if self.kv_layer is None else 0
 
 
 @dataclass(frozen=True)
@@ -57,16 +70,36 @@ class MlpSpec:
     activation: Activation
     gated: bool  # the first product is [2 x width]: its activated first half gates the second
     bias: bool
+    large_activations: bool = False  # they may pass float16's range
 
 
 @dataclass(frozen=True)
 class LayerSpec:
-    """x += mixer(mixer_norm(x)), and then x += mlp(mlp_norm(x))."""
+    """x += post_norm(mixer(mixer_norm(x))), and then x += post_norm(mlp(mlp_norm(x)))."""
 
     mixer_norm: NormSpec
     mixer: AttentionSpec
     mlp_norm: NormSpec
     mlp: MlpSpec
+    post_norm: NormSpec | None = None
+    scaled: bool = False  # at the end, x is multiplied by a stored number
+
+    def __post_init__(self) -> None:
+        if self.scaled and not self.post_norm:
+            raise ValueError("a scaled layer needs a post_norm")
+
+
+@dataclass(frozen=True)
+class LayerInputSpec:
+    """Per-layer embeddings, which add a third branch to each layer.
+
+    A layer's input mixes a vector of its own for the token with a normed projection of the token's
+    first vector. The branch is x += norm(proj(activation(gate(x)) * input)).
+    """
+
+    width: int
+    activation: Activation
+    norm: NormSpec
 
 
 @dataclass(frozen=True)
@@ -79,6 +112,17 @@ class ModelSpec:
     final_norm: NormSpec
     tied_head: bool
     head_bias: bool
+    embedding_scale: float = 1.0  # multiplies the token vectors, but not a tied head
+    logit_cap: float | None = None  # a soft cap: logits become cap * tanh(logits / cap)
+    layer_inputs: LayerInputSpec | None = None
+
+    def __post_init__(self) -> None:
+        for index, layer in enumerate(self.layers):
+            mixer = layer.mixer
+            if mixer.kv_layer is not None:
+                owner = self.layers[:index][mixer.kv_layer].mixer
+                if (owner.stored_heads, owner.head_size) != (mixer.key_heads, mixer.head_size):
+                    raise ValueError(f"layer {index} cannot read layer {mixer.kv_layer}'s keys")
 
 
 def spec_of(config: GptConfig) -> ModelSpec:

@@ -94,7 +94,7 @@ def test_what_lies_before_the_window_is_never_used(any_backend):
         assert torch.equal(backend.logits(), expected)
 
 
-@pytest.mark.parametrize("fields", [{"window": 0}, {"window": -1}, {"head_size": 128}], ids=str)
+@pytest.mark.parametrize("fields", [{"window": 0}, {"window": -1}, {"head_size": 32}], ids=str)
 def test_a_layer_that_would_send_kernels_out_of_bounds_is_refused(fields):
     with pytest.raises(ValueError, match=str(*fields.values())):
         replace(spec_of(CONFIG).layers[0].mixer, **fields)

@@ -39,8 +39,8 @@ def refusal(folder):
         ("gpt2", {"n_positions": 128}, "wpe.weight as [96, 32], not [128, 32]"),
         ("gpt2", {"tie_word_embeddings": False}, "lacks tensor lm_head.weight"),
         ("llama", {"is_causal": False}, "is_causal"),
-        ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4}}, "yarn"),
-        ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, "linear"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 4}}, "dynamic"),
+        ("llama", {"rope_scaling": {"type": "ntk", "factor": 2}}, "ntk"),
         ("llama", {"rope_parameters": {"rope_type": "llama3"}}, "lacks 'factor'"),
         ("llama", {"rope_parameters": {"rope_theta": 0}}, "rope_theta"),
         ("llama", {"rms_norm_eps": "small"}, "rms_norm_eps"),
@@ -48,8 +48,16 @@ def refusal(folder):
         ("llama", {"rope_interleaved": True}, "rope_interleaved"),
         ("llama", {"hidden_size": REMOVED}, "lacks 'hidden_size'"),
         ("llama", {"num_key_value_heads": 4}, "q_proj.weight"),
-        ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
-        ("qwen3", {"layer_types": ["full_attention", "sliding_attention"]}, "sliding_attention"),
+        (
+            "qwen2",
+            {
+                "use_sliding_window": True,
+                "sliding_window": "8",
+                "layer_types": ["sliding_attention"] * 2,
+            },
+            "sliding_window",
+        ),
+        ("qwen3", {"layer_types": ["full_attention", "chunked_attention"]}, "chunked_attention"),
     ],
 )
 def test_a_config_that_cannot_be_honoured_is_refused_by_name(tmp_path, kind, changes, named):

@@ -1,18 +1,18 @@
 """Tiny random checkpoints of each family give transformers' logits, however they are stored."""
 
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 import torch
 
 from inkstream import GPT
 from inkstream.backends.choice import create_backend
-from inkstream.checkpoints.checkpoint import FAMILIES, read_checkpoint
+from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.errors import CheckpointError
-from inkstream.spec import spec_of
 from tests.support.backends import assert_close, logits_of, random_ids
 from tests.support.checkpoints import REMOVED, edit_json, edit_weights, save_random
+from tests.support.families import FAMILIES as TINY_FAMILIES
+from tests.support.families import FULL, SLIDING, YARN, tiny_family
 
 IDS = random_ids(96)
 LLAMA3_SCALING = {
@@ -44,14 +44,36 @@ MODELS = {
     "qwen2": {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}},
     "qwen3": {"head_dim": 24},
     "qwen3-biased": {"attention_bias": True, "tie_word_embeddings": True},
+    "mistral-unwindowed": {"sliding_window": None},
+    "phi3": {},
 }
+WINDOWS = {"use_sliding_window": True, "sliding_window": 21}
+ONLY_SPECS = {
+    **TINY_FAMILIES,
+    "llama-linear": {"rope_parameters": {"rope_type": "linear", "rope_theta": 99.0, "factor": 3.0}},
+    "qwen2-windows": {**WINDOWS, "max_window_layers": 1},
+    "qwen3-yarn": {"head_dim": 32, "rope_parameters": YARN},
+    "qwen3-tuned-yarn": {
+        "head_dim": 32,
+        "rope_parameters": YARN | {"beta_fast": 8, "truncate": False, "attention_factor": 1.5},
+    },
+    "ministral": {"head_dim": 8, "sliding_window": 21, "layer_types": [FULL, SLIDING]},
+    "ministral3": {
+        "head_dim": 16,
+        "max_position_embeddings": 512,
+        "rope_parameters": YARN
+        | {"llama_4_scaling_beta": 0.1, "mscale": 2.0, "mscale_all_dim": 1.0},
+    },
+}
+"""Models that `GPT` cannot express."""
 
 
 def assert_same_logits(folder, oracle, **settings):
     checkpoint, expected = read_checkpoint(folder), oracle(torch.tensor([IDS])).logits[0]
-    module = GPT(checkpoint.config).requires_grad_(False)
-    module.load_state_dict(checkpoint.weights)
-    assert_close(module(torch.tensor([IDS]))[0], expected, 32)
+    if checkpoint.gpt_config:
+        module = GPT(checkpoint.config).requires_grad_(False)
+        module.load_state_dict(checkpoint.weights)
+        assert_close(module(torch.tensor([IDS]))[0], expected, 32)
     settings = settings or {"device": "cpu", "precision": 32}
     with closing(create_backend(checkpoint.spec, checkpoint.weights, **settings)) as backend:
         assert_close(logits_of(backend, IDS, lengths=(50, 1)), expected, backend.precision)
@@ -61,7 +83,24 @@ def assert_same_logits(folder, oracle, **settings):
 def test_logits_match_transformers(tmp_path, name, any_backend):
     oracle = save_random(tmp_path, name.partition("-")[0], **MODELS[name])
     assert (tmp_path / "model.safetensors.index.json").exists() == ("sharded" in name)
+    assert read_checkpoint(tmp_path).config
     assert_same_logits(tmp_path, oracle, **any_backend)
+
+
+@pytest.mark.parametrize("name", ONLY_SPECS)
+def test_a_model_beyond_gpt_matches_transformers_and_says_that_it_cannot_be_trained(tmp_path, name):
+    oracle = save_random(tmp_path, name.partition("-")[0], **ONLY_SPECS[name])
+    assert_same_logits(tmp_path, oracle)
+    with pytest.raises(CheckpointError, match=r"GPT cannot express .* cannot be trained"):
+        GPT(read_checkpoint(tmp_path).config)
+
+
+@pytest.mark.parametrize("kind", TINY_FAMILIES)
+def test_each_back_end_matches_transformers_past_windows_and_across_pages(kind, any_backend):
+    (oracle, spec, weights), ids = tiny_family(kind), random_ids(300)
+    with closing(create_backend(spec, weights, **any_backend)) as backend:
+        logits = logits_of(backend, ids, lengths=(1, 37, 1, 1, 128, 2, 15))
+    assert_close(logits, oracle(torch.tensor([ids])).logits[0], backend.precision)
 
 
 def as_on_the_hub(tensors):
@@ -121,33 +160,3 @@ def test_keys_left_out_mean_what_they_mean_to_transformers(tmp_path, kind):
     same = [key for key in defaults if defaults[key] == stored.get(key) and key != "model_type"]
     edit_json(tmp_path / "config.json", **dict.fromkeys(same, REMOVED))
     assert_same_logits(tmp_path, oracle)
-
-
-def test_a_family_can_give_unlike_layers_and_transform_its_tensors(tmp_path, monkeypatch):
-    """This one has a narrower first MLP, and stores its norms' weights less one."""
-    oracle, llama, narrow = save_random(tmp_path, "llama"), FAMILIES["llama"], 24
-    oracle.model.layers[0].mlp.down_proj.weight[:, narrow:] = 0
-
-    def store(name, tensor):
-        if "layers.0.mlp" in name:
-            return (tensor[:, :narrow] if "down" in name else tensor[:narrow]).contiguous()
-        return tensor - 1 if tensor.dim() == 1 else tensor
-
-    def read_config(settings):
-        spec = spec_of(llama.read_config(settings))
-        first, second = spec.layers
-        return replace(spec, layers=(replace(first, mlp=replace(first.mlp, width=narrow)), second))
-
-    def transform(name, tensor, spec):
-        return tensor + 1 if "ln" in name else tensor
-
-    edit_weights(tmp_path, lambda tensors: {name: store(name, tensors[name]) for name in tensors})
-    monkeypatch.setitem(
-        FAMILIES, "llama", replace(llama, read_config=read_config, transform=transform)
-    )
-    checkpoint = read_checkpoint(tmp_path)
-    backend = create_backend(checkpoint.spec, checkpoint.weights, device="cpu", precision=32)
-    with closing(backend):
-        assert_close(logits_of(backend, IDS), oracle(torch.tensor([IDS])).logits[0], 32)
-    with pytest.raises(CheckpointError, match="GPT cannot express"):
-        GPT(checkpoint.config)

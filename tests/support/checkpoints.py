@@ -19,6 +19,7 @@ _LLAMA = {
     "num_key_value_heads": 2,
     "hidden_size": 32,
     "intermediate_size": 56,
+    "pad_token_id": None,
 }
 
 
@@ -29,9 +30,14 @@ def save_random(folder, kind="gpt2", *, dtype=torch.float32, max_shard_size="1GB
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         model = transformers.AutoModelForCausalLM.from_config(config).eval()
-        for parameter in model.parameters():
+        for name, parameter in model.named_parameters():
             parameter += torch.randn_like(parameter) * 0.15
+            if kind.startswith("gemma4") and "q_norm" in name:
+                parameter *= len(parameter) ** -0.5  # Gemma 4 learns its attention's scale here
             parameter.data = parameter.data.to(dtype)  # not `model.to`, which rounds buffers too
+        for name, buffer in model.named_buffers():
+            if name.endswith("layer_scalar"):
+                buffer.uniform_(0.5, 1.5)
         model.save_pretrained(folder, max_shard_size=max_shard_size)
     byte_tokenizer().save(str(folder / "tokenizer.json"))
     return model.float().requires_grad_(False)

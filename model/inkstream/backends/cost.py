@@ -33,6 +33,8 @@ class StepCost:
     @classmethod
     def of(cls, spec: ModelSpec, budget: int) -> Self:
         row = sum(_weights(layer, spec.dimension) for layer in spec.layers)
+        if spec.layer_inputs:
+            row += 3 * len(spec.layers) * spec.layer_inputs.width * spec.dimension
         mixers = [layer.mixer for layer in spec.layers]
         windows = tuple(
             (window, *_attention([each for each in mixers if each.window == window]))
@@ -60,5 +62,5 @@ def _attention(mixers: list[AttentionSpec]) -> tuple[int, int]:
 
 def _weights(layer: LayerSpec, dimension: int) -> int:
     mixer, mlp = layer.mixer, layer.mlp
-    heads = (1 + mixer.projection) * mixer.heads + 2 * mixer.key_heads
+    heads = (1 + mixer.projection) * mixer.heads + 2 * mixer.stored_heads
     return dimension * (heads * mixer.head_size + (2 + mlp.gated) * mlp.width)

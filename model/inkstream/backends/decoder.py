@@ -5,15 +5,14 @@ together. A back end may run the pass at every step, or record it once and repla
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
-from inkstream.positions import rotations, sinusoids
-from inkstream.spec import AttentionSpec, MlpSpec, ModelSpec, NormSpec, RopeSpec
+from inkstream.positions import sinusoids
+from inkstream.spec import AttentionSpec, LayerInputSpec, MlpSpec, ModelSpec, NormSpec
 
 Rows = TypeVar("Rows")
 """A back end's own form of activations [rows, width]."""
@@ -36,6 +35,8 @@ class Linear(Generic[Matrix]):
     bias: Tensor | None
     norm: Norm | None = None
     activation: MlpSpec | None = None
+    head: bool = False  # the result is the logits
+    cap: float | None = None  # a soft cap of the result
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,9 @@ class Attention:
     """Norm and rotate queries and keys, store keys and values, and attend over the pages."""
 
     spec: AttentionSpec
-    layer: int
+    layer: int  # whose part of the KV cache it reads
     query_norm: Norm | None
     key_norm: Norm | None
-    rotations: Tensor | None  # [context, D], as `inkstream.positions.rotations` lays them out
 
 
 class Operations(Protocol[Rows, Matrix]):
@@ -61,15 +61,37 @@ class Operations(Protocol[Rows, Matrix]):
     def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Matrix:
         """Convert a matrix. Its inputs come from `norm`, which hints at their sizes."""
 
-    def embed(self, tokens: Matrix, positions: Tensor | None) -> Rows:
-        """Each row's token vector, plus its row of `positions` [context, C]."""
+    def embed(self, role: str, tokens: Matrix, scale: float, positions: Tensor | None) -> Rows:
+        """Each row's token vector times `scale`, plus its row of `positions` [context, C].
+
+        Calls with the same `role` may share their memory.
+        """
 
     def linear(self, x: Rows, layer: Linear[Matrix], residual: Rows | None = None) -> Rows: ...
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows: ...
 
+    def add_normed(self, x: Rows, norm: Norm, residual: Rows, scale: Tensor | None = None) -> Rows:
+        """`residual` plus the norm of a product `x`, all times the one number in `scale`."""
+
+    def gate(self, x: Rows, factors: Rows) -> Rows:
+        """An activated product `x` times `factors`, as the input of another product."""
+
     def keep_drawn(self, x: Rows) -> Rows:
         """Only the step's `drawn_rows`."""
+
+
+@dataclass(frozen=True)
+class _LayerInput(Generic[Matrix]):
+    """The parts of a `LayerInputSpec` in one layer."""
+
+    tokens: Matrix
+    tokens_scale: float
+    from_first: Linear[Matrix]
+    norm: Norm
+    gate: Linear[Matrix]
+    proj: Linear[Matrix]
+    post_norm: Norm | None
 
 
 @dataclass(frozen=True)
@@ -79,6 +101,9 @@ class _Block(Generic[Matrix]):
     proj: Linear[Matrix] | None
     fc1: Linear[Matrix]
     fc2: Linear[Matrix]
+    post_ln1: Norm | None
+    post_ln2: Norm | None
+    scale: Tensor | None
 
 
 class Decoder(Generic[Rows, Matrix]):
@@ -89,10 +114,6 @@ class Decoder(Generic[Rows, Matrix]):
     ) -> None:
         def place(tensor: Tensor) -> Tensor:
             return tensor.detach().to(ops.device, torch.float32, copy=True).contiguous()
-
-        @cache
-        def rope_table(rope: RopeSpec | None) -> Tensor | None:
-            return place(rotations(torch.arange(spec.context), rope)) if rope else None
 
         def norm(name: str, own: NormSpec | None) -> Norm | None:
             if own is None:
@@ -111,16 +132,46 @@ class Decoder(Generic[Rows, Matrix]):
         def block(index: int) -> _Block[Matrix]:
             name, layer = f"blocks.{index}", spec.layers[index]
             mixer, mlp = layer.mixer, layer.mlp
-            query_norm, key_norm = (norm(f"{name}.attn.{x}_norm", mixer.qk_norm) for x in "qk")
+            stores = mixer.kv_layer is None
+            qkv = f"{name}.attn.{'qkv' if stores else 'q'}"
             return _Block(
-                linear(f"{name}.attn.qkv", mixer.qkv_bias, norm(f"{name}.ln1", layer.mixer_norm)),
-                Attention(mixer, index, query_norm, key_norm, rope_table(mixer.rope)),
+                linear(qkv, mixer.qkv_bias, norm(f"{name}.ln1", layer.mixer_norm)),
+                Attention(
+                    mixer,
+                    index if mixer.kv_layer is None else mixer.kv_layer,
+                    norm(f"{name}.attn.q_norm", mixer.qk_norm),
+                    norm(f"{name}.attn.k_norm", mixer.qk_norm if stores else None),
+                ),
                 linear(f"{name}.attn.proj", mixer.projection_bias) if mixer.projection else None,
                 linear(f"{name}.mlp.fc1", mlp.bias, norm(f"{name}.ln2", layer.mlp_norm), mlp),
                 linear(f"{name}.mlp.fc2", mlp.bias),
+                norm(f"{name}.post_ln1", layer.post_norm),
+                norm(f"{name}.post_ln2", layer.post_norm),
+                place(weights[f"{name}.layer_scalar"]) if layer.scaled else None,
             )
 
-        self._ops = ops
+        def layer_inputs(own: LayerInputSpec) -> list[_LayerInput[Matrix]]:
+            tables = weights["layer_inputs.embedding.weight"].detach().split(own.width, dim=1)
+            projections = weights["layer_inputs.proj.weight"].detach().split(own.width)
+            # Both parts are divided by the root of 2. The projection is also divided by the root
+            # of the dimension, which its norm undoes except in the epsilon.
+            gain = place(weights["layer_inputs.ln.weight"]) / 2**0.5
+            shared_norm = Norm(gain, None, False, own.norm.epsilon * spec.dimension)
+            activation = MlpSpec(own.width, own.activation, False, False, large_activations=True)
+            return [
+                _LayerInput(
+                    ops.pack("layer_inputs.embedding", table, None),
+                    (own.width / 2) ** 0.5,
+                    Linear(ops.pack("layer_inputs.proj", projection, None), None),
+                    shared_norm,
+                    linear(f"blocks.{index}.input.gate", False, activation=activation),
+                    linear(f"blocks.{index}.input.proj", False),
+                    norm(f"blocks.{index}.input.post_ln", own.norm),
+                )
+                for index, (table, projection) in enumerate(zip(tables, projections, strict=True))
+            ]
+
+        self._ops, self._embedding_scale = ops, spec.embedding_scale
         final_norm = norm("ln_final", spec.final_norm)
         tokens = linear("token_embedding", False, final_norm if spec.tied_head else None)
         self._tokens, self._positions = tokens.matrix, None
@@ -129,19 +180,42 @@ class Decoder(Generic[Rows, Matrix]):
         elif spec.positions == "sinusoidal":
             self._positions = place(sinusoids(torch.arange(spec.context), spec.dimension))
         self._blocks = [block(index) for index in range(len(spec.layers))]
-        self._head = tokens if spec.tied_head else linear("head", spec.head_bias, final_norm)
+        self._layer_inputs = layer_inputs(spec.layer_inputs) if spec.layer_inputs else []
+        head = tokens if spec.tied_head else linear("head", spec.head_bias, final_norm)
+        self._head = replace(head, head=True, cap=spec.logit_cap)
 
     def forward(self) -> Rows:
         """The logits of the step's drawn rows."""
-        ops = self._ops
-        x = ops.embed(self._tokens, self._positions)
-        for block in self._blocks:
+        ops, embedding = self._ops, (self._tokens, self._embedding_scale, self._positions)
+        x = ops.embed("stream", *embedding)
+        first = ops.embed("first", *embedding) if self._layer_inputs else x
+        for index, block in enumerate(self._blocks):
             # Past the last attention, rows no longer affect each other: drop those nobody reads.
             keep = ops.keep_drawn if block is self._blocks[-1] else lambda rows: rows
             qkv = ops.linear(x, block.qkv)
             if block.proj:
-                x = ops.linear(keep(ops.attend(qkv, block.attention)), block.proj, keep(x))
+                mixed = keep(ops.attend(qkv, block.attention))
+                x = self._add(mixed, block.proj, block.post_ln1, keep(x))
             else:
                 x = keep(ops.attend(qkv, block.attention, x))
-            x = ops.linear(ops.linear(x, block.fc1), block.fc2, x)
+            last, hidden = (block.fc2, block.post_ln2), ops.linear(x, block.fc1)
+            if self._layer_inputs:
+                x, own = self._add(hidden, *last, x), self._layer_inputs[index]
+                vectors = ops.embed("layer input", own.tokens, own.tokens_scale, None)
+                vectors = keep(ops.add_normed(ops.linear(first, own.from_first), own.norm, vectors))
+                last, hidden = (own.proj, own.post_norm), ops.gate(ops.linear(x, own.gate), vectors)
+            x = self._add(hidden, *last, x, block.scale)
         return ops.linear(x, self._head)
+
+    def _add(
+        self,
+        x: Rows,
+        layer: Linear[Matrix],
+        post_norm: Norm | None,
+        residual: Rows,
+        scale: Tensor | None = None,
+    ) -> Rows:
+        """End a branch: add its last product to the residual stream."""
+        if post_norm is None:
+            return self._ops.linear(x, layer, residual)
+        return self._ops.add_normed(self._ops.linear(x, layer), post_norm, residual, scale)

@@ -1,6 +1,7 @@
 """The float32 back end in plain torch: slow, simple, and the measure of the others' accuracy."""
 
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from math import prod
 
 import torch
@@ -10,7 +11,7 @@ from torch.nn.functional import layer_norm, linear, rms_norm
 from inkstream.backends.decoder import Attention, Decoder, Linear, Norm
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step
 from inkstream.functional import activate, causal_attention, split_heads
-from inkstream.positions import rotate
+from inkstream.positions import rotate, rotations
 from inkstream.sampling.draw import Drawn
 from inkstream.sampling.reference import draw_token
 from inkstream.spec import ModelSpec
@@ -27,7 +28,7 @@ class ReferenceBackend:
         self.context, self.vocab_size = spec.context, spec.vocab_size
         self.capacity = capacity
         self.device = device
-        shapes = [(layer.mixer.key_heads, layer.mixer.head_size) for layer in spec.layers]
+        shapes = [(layer.mixer.stored_heads, layer.mixer.head_size) for layer in spec.layers]
         self.pages = capacity.pages(spec.context, 2 * PAGE_SIZE * sum(map(prod, shapes)) * 4)
         self._kv = [torch.empty(2, self.pages * PAGE_SIZE, *each, device=device) for each in shapes]
         self._decoder: Decoder[Tensor, Tensor] = Decoder(self, spec, weights)
@@ -39,6 +40,7 @@ class ReferenceBackend:
         self._positions = self._indices(
             [span.start + offset for span in step.spans for offset in range(len(span.tokens))]
         )
+        self._rotations = cache(partial(rotations, self._positions.cpu()))
         self._logits = self._decoder.forward()
         drawn = [draw_token(row, draw) for row, draw in zip(self._logits, step.draws, strict=True)]
         return lambda: drawn
@@ -52,26 +54,31 @@ class ReferenceBackend:
     def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Tensor:
         return weight.to(self.device, torch.float32, copy=True)
 
-    def embed(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
+    def embed(self, role: str, tokens: Tensor, scale: float, positions: Tensor | None) -> Tensor:
         x = tokens[self._indices([token for span in self._step.spans for token in span.tokens])]
-        return x if positions is None else x + positions[self._positions]
+        return x * scale if positions is None else x * scale + positions[self._positions]
 
     def linear(self, x: Tensor, layer: Linear[Tensor], residual: Tensor | None = None) -> Tensor:
         y = linear(self._norm(x, layer.norm), layer.matrix, layer.bias)
         if layer.activation:
             y = activate(y, layer.activation)
+        if layer.cap:
+            y = torch.tanh(y / layer.cap) * layer.cap
         return y if residual is None else residual + y
 
     def attend(self, qkv: Tensor, layer: Attention, residual: Tensor | None = None) -> Tensor:
         queries, keys, values = split_heads(qkv, layer.spec)  # [H, rows, D]
         queries, keys = self._norm(queries, layer.query_norm), self._norm(keys, layer.key_norm)
-        if layer.rotations is not None:
-            rotation = layer.rotations[self._positions]
+        if layer.spec.value_norm and layer.key_norm:
+            values = rms_norm(values, [values.shape[-1]], eps=layer.key_norm.epsilon)
+        if layer.spec.rope:
+            rotation = self._rotations(layer.spec.rope).to(self.device)
             queries, keys = rotate(queries, rotation), rotate(keys, rotation)
 
         spans, kv = self._step.spans, self._kv[layer.layer]
-        written = [slots[span.start :] for span, slots in zip(spans, self._slots, strict=True)]
-        kv[:, torch.cat(written)] = torch.stack([keys, values]).transpose(1, 2)
+        if layer.spec.stored_heads:
+            written = [slots[span.start :] for span, slots in zip(spans, self._slots, strict=True)]
+            kv[:, torch.cat(written)] = torch.stack([keys, values]).transpose(1, 2)
         mixed, window = [], layer.spec.window
         for own_queries, slots in zip(
             queries.split([len(span.tokens) for span in spans], dim=1), self._slots, strict=True
@@ -85,6 +92,15 @@ class ReferenceBackend:
                 ]
             )
         return torch.cat(mixed) if residual is None else residual + torch.cat(mixed)
+
+    def add_normed(
+        self, x: Tensor, norm: Norm, residual: Tensor, scale: Tensor | None = None
+    ) -> Tensor:
+        total = residual + self._norm(x, norm)
+        return total if scale is None else total * scale
+
+    def gate(self, x: Tensor, factors: Tensor) -> Tensor:
+        return x * factors
 
     def keep_drawn(self, x: Tensor) -> Tensor:
         return x[self._indices(self._step.drawn_rows)]

@@ -9,8 +9,14 @@ from torch import Tensor
 
 from inkstream.checkpoints.companions import remember
 from inkstream.checkpoints.families.family import Family, refuse_settings
+from inkstream.checkpoints.families.gemma3 import GEMMA3
+from inkstream.checkpoints.families.gemma4 import GEMMA4
 from inkstream.checkpoints.families.gpt2 import GPT2
-from inkstream.checkpoints.families.llama import LLAMA, QWEN2, QWEN3
+from inkstream.checkpoints.families.llama import LLAMA
+from inkstream.checkpoints.families.mistral import MISTRAL
+from inkstream.checkpoints.families.phi3 import PHI3
+from inkstream.checkpoints.families.qwen import QWEN2, QWEN3
+from inkstream.checkpoints.families.smollm3 import SMOLLM3
 from inkstream.checkpoints.files import CONFIG, GENERATION_CONFIG, reading
 from inkstream.checkpoints.lora import Lora
 from inkstream.checkpoints.native import MODEL_TYPE, NATIVE
@@ -25,7 +31,25 @@ from inkstream.errors import CheckpointError
 from inkstream.spec import ModelSpec, spec_of
 from inkstream.text.tokenizer import Tokenizer
 
-FAMILIES = {"gpt2": GPT2, "llama": LLAMA, "qwen2": QWEN2, "qwen3": QWEN3, MODEL_TYPE: NATIVE}
+FAMILIES = {
+    "gemma3": GEMMA3.as_multimodal(),
+    "gemma3_text": GEMMA3,
+    "gemma4": GEMMA4.as_multimodal(),
+    "gemma4_text": GEMMA4,
+    "gemma4_unified": GEMMA4.as_multimodal(),
+    "gemma4_unified_text": GEMMA4,
+    "gpt2": GPT2,
+    "llama": LLAMA,
+    "ministral": MISTRAL,
+    "ministral3": MISTRAL,
+    "mistral": MISTRAL,
+    "mistral3": MISTRAL.as_multimodal(),
+    "phi3": PHI3,
+    "qwen2": QWEN2,
+    "qwen3": QWEN3,
+    "smollm3": SMOLLM3,
+    MODEL_TYPE: NATIVE,
+}
 """By the `model_type` of config.json."""
 
 
@@ -48,7 +72,11 @@ class Checkpoint:
     @property
     def config(self) -> GptConfig:
         if self.gpt_config is None:
-            raise CheckpointError("GPT cannot express this model's architecture. Run it with load")
+            raise CheckpointError(
+                "GPT cannot express this model, so it cannot be trained here: GPT's layers are all "
+                "alike, with full attention, plain or Llama 3 RoPE, and norms only before a "
+                "branch. Generate with inkstream.load, and fine-tune with transformers or PEFT"
+            )
         return self.gpt_config
 
 
@@ -70,6 +98,7 @@ def read_checkpoint(name: str | Path) -> Checkpoint:
         rows = len(stored[family.embedding]()) if family.embedding in stored else spec.vocab_size
         if rows != spec.vocab_size:  # the embedding was resized for added tokens
             spec, tokenizer = replace(spec, vocab_size=rows), tokenizer_in(source, rows)
+    stored = family.rearrange(stored, family.text_settings(base.config()))
     weights = Weights(source.repositories[0].name, stored, family, spec)
     config = None
     if isinstance(shape, GptConfig):
@@ -94,4 +123,5 @@ def _read_config(repository: Repository) -> tuple[Family, GptConfig | ModelSpec]
                 f"the architecture {kind!r} is not supported. Use one of: {', '.join(FAMILIES)}"
             )
         refuse_settings(settings, "quantization_config")
-        return FAMILIES[kind], FAMILIES[kind].read_config(settings)
+        family = FAMILIES[kind]
+        return family, family.read_config(family.text_settings(settings))

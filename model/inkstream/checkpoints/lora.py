@@ -12,10 +12,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from inkstream.checkpoints.families.family import Family, positive_number
+from inkstream.checkpoints.families.family import Family, Reader, Stored, positive_number
 from inkstream.checkpoints.files import ADAPTER_CONFIG, Settings, reading
 from inkstream.checkpoints.repository import Repository
-from inkstream.checkpoints.tensors import Reader, Stored, list_tensors
+from inkstream.checkpoints.tensors import list_tensors
 from inkstream.errors import CheckpointError
 
 # These settings, and any other `use_*` or `*_config`, make an adapter more than W + scale * B @ A.
@@ -47,14 +47,17 @@ class Lora:
             merged = dict.fromkeys(ends, shared) | merged
 
         def change(key: str, how: Callable[[Tensor], Tensor]) -> None:
-            name = key.removeprefix(family.optional_prefix)
+            if (name := family.own_name(key)) is None:
+                return
             if name not in merged:
                 raise self._mismatch(key)
             merged[name] = partial(self._changed, key, merged[name], how)
 
         whole, parts = self._tensors()
         for key, reader in whole.items():
-            if (name := key.removeprefix(family.optional_prefix)) not in merged:
+            if (name := family.own_name(key)) is None:
+                continue
+            if name not in merged:
                 raise self._mismatch(key)
             merged[name] = reader
         with reading(self._repository.path(self._file)):

@@ -2,7 +2,7 @@
 
 import torch
 
-from inkstream.spec import AttentionSpec, LayerSpec, ModelSpec, NormSpec
+from inkstream.spec import AttentionSpec, LayerInputSpec, LayerSpec, ModelSpec, NormSpec
 
 Shapes = dict[str, torch.Size]
 
@@ -14,6 +14,8 @@ def parameter_shapes(spec: ModelSpec) -> Shapes:
         shapes |= _linear("position_embedding", spec.context, width, bias=False)
     for number, layer in enumerate(spec.layers):
         shapes |= _layer(f"blocks.{number}", layer, width)
+    if spec.layer_inputs:
+        shapes |= _layer_inputs(spec.layer_inputs, spec)
     shapes |= _norm("ln_final", spec.final_norm, width)
     if not spec.tied_head:
         shapes |= _linear("head", spec.vocab_size, width, spec.head_bias)
@@ -22,21 +24,40 @@ def parameter_shapes(spec: ModelSpec) -> Shapes:
 
 def _layer(name: str, layer: LayerSpec, width: int) -> Shapes:
     mlp = layer.mlp
-    return (
+    shapes = (
         _norm(f"{name}.ln1", layer.mixer_norm, width)
         | _attention(f"{name}.attn", layer.mixer, width)
         | _norm(f"{name}.ln2", layer.mlp_norm, width)
         | _linear(f"{name}.mlp.fc1", mlp.width * (2 if mlp.gated else 1), width, mlp.bias)
         | _linear(f"{name}.mlp.fc2", width, mlp.width, mlp.bias)
     )
+    if norm := layer.post_norm:
+        shapes |= _norm(f"{name}.post_ln1", norm, width) | _norm(f"{name}.post_ln2", norm, width)
+    return shapes | {f"{name}.layer_scalar": torch.Size([1])} if layer.scaled else shapes
+
+
+def _layer_inputs(inputs: LayerInputSpec, spec: ModelSpec) -> Shapes:
+    width, total = spec.dimension, len(spec.layers) * inputs.width
+    shapes = (
+        _linear("layer_inputs.embedding", spec.vocab_size, total, bias=False)
+        | _linear("layer_inputs.proj", total, width, bias=False)
+        | _norm("layer_inputs.ln", inputs.norm, inputs.width)
+    )
+    for number in range(len(spec.layers)):
+        shapes |= _linear(f"blocks.{number}.input.gate", inputs.width, width, bias=False)
+        shapes |= _linear(f"blocks.{number}.input.proj", width, inputs.width, bias=False)
+        shapes |= _norm(f"blocks.{number}.input.post_ln", inputs.norm, width)
+    return shapes
 
 
 def _attention(name: str, attention: AttentionSpec, width: int) -> Shapes:
     size = attention.head_size
-    queries, keys = attention.heads * size, attention.key_heads * size
-    shapes = _linear(f"{name}.qkv", queries + 2 * keys, width, attention.qkv_bias)
+    queries, keys = attention.heads * size, attention.stored_heads * size
+    parts = "qkv" if keys else "q"
+    shapes = _linear(f"{name}.{parts}", queries + 2 * keys, width, attention.qkv_bias)
     if norm := attention.qk_norm:
-        shapes |= _norm(f"{name}.q_norm", norm, size) | _norm(f"{name}.k_norm", norm, size)
+        for part in parts[:2]:
+            shapes |= _norm(f"{name}.{part}_norm", norm, size)
     if attention.projection:
         shapes |= _linear(f"{name}.proj", width, queries, attention.projection_bias)
     return shapes

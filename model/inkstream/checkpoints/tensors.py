@@ -1,22 +1,15 @@
 """The tensors of safetensors files, each read only when it is needed."""
 
-from collections.abc import Callable, Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 from safetensors import safe_open
 from torch import Tensor
 
-from inkstream.checkpoints.families.family import Family
+from inkstream.checkpoints.families.family import Family, Reader, Stored
 from inkstream.checkpoints.files import reading
 from inkstream.errors import CheckpointError
-
-Reader = Callable[[], Tensor]
-Stored = Mapping[str, Reader]
-"""By the names that the checkpoint gives them."""
-
-_SPARE_HEADS = ("v_head.*",)  # TRL's value head, which a model of any family can have
 
 
 def list_tensors(paths: Iterable[Path]) -> Stored:
@@ -32,12 +25,7 @@ def list_tensors(paths: Iterable[Path]) -> Stored:
 
 def parameters_among(stored: Stored, family: Family) -> Stored:
     """The tensors that generating text needs, without the family's optional prefix."""
-    unused = (*family.unused, *_SPARE_HEADS)
-    return {
-        key.removeprefix(family.optional_prefix): reader
-        for key, reader in stored.items()
-        if not any(fnmatchcase(key, pattern) for pattern in unused)
-    }
+    return {name: reader for key, reader in stored.items() if (name := family.own_name(key))}
 
 
 def _read(path: Path, key: str, written_at: int) -> Tensor:

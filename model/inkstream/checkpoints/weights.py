@@ -6,9 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from inkstream.checkpoints.families.family import Family
+from inkstream.checkpoints.families.family import Family, Stored
 from inkstream.checkpoints.shapes import parameter_shapes
-from inkstream.checkpoints.tensors import Stored
 from inkstream.errors import CheckpointError
 from inkstream.spec import ModelSpec
 

@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import linear
 
 from inkstream import GenerateOptions, generate
-from inkstream.backends.cuda import messages
+from inkstream.backends.cuda import messages, operations
 from inkstream.backends.cuda.backend import KV_SHARE, CudaBackend
 from inkstream.backends.cuda.messages import SEGMENT
 from inkstream.backends.cuda.operations import SAMPLER_TILE, Operations, Rows
@@ -24,6 +24,7 @@ from inkstream.spec import layer_spec_of, spec_of
 from tests.backends.cuda.interpreter import InterpretedGpu
 from tests.backends.test_draws import random_draw
 from tests.support.backends import assert_close, logits_of, model_on, random_ids
+from tests.support.families import FAMILIES, tiny_family
 from tests.support.models import TINY, VARIANTS, VOCABULARY, module_and_spec, random_gpt
 
 pytestmark = pytest.mark.filterwarnings("ignore:All-NaN slice")  # numpy, in the interpreter's max
@@ -81,6 +82,26 @@ def test_ragged_steps_match_the_module(variant):
     assert [each.token for each in drawn] == backend.logits().argmax(-1).tolist()
 
 
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_each_family_matches_transformers_past_its_window(kind, monkeypatch):
+    if kind in ("phi3", "gemma4_text"):
+        monkeypatch.setattr(operations, "LARGEST_ROPE_TABLE", 0)
+    (oracle, spec, weights), ids = tiny_family(kind), random_ids(23)
+    backend = CudaBackend(spec, weights, Capacity(1, chunk_tokens=32), InterpretedGpu())
+    backend.launch(Step([Span(ids, 0, [3, 1])], [2, 22], [GREEDY] * 2))()
+    assert_close(backend.logits(), oracle(torch.tensor([ids])).logits[0, [2, 22]], 16)
+
+
+def test_gemmas_activations_may_pass_the_range_of_float16():
+    oracle, spec, weights = tiny_family("gemma3_text")
+    weights, ids = dict(weights), random_ids(3)
+    fc1 = weights["blocks.0.mlp.fc1.weight"].clone()
+    fc1[len(fc1) // 2 :] *= 2**16  # which the norm after the MLP undoes
+    weights["blocks.0.mlp.fc1.weight"] = fc1
+    backend = CudaBackend(spec, weights, Capacity(1, chunk_tokens=32), InterpretedGpu())
+    assert_close(logits_of(backend, ids), oracle(torch.tensor([ids])).logits[0], 16)
+
+
 @pytest.mark.parametrize("gated", [False, True], ids=["plain", "gated"])
 def test_products_are_right_and_the_same_in_both_tilings(gated):
     torch.manual_seed(0)
@@ -110,7 +131,7 @@ def attend_after(config, qkv, spans, first_page=0, window=None):
     keys_and_values = torch.stack(split_heads(qkv[past], spec)[1:]).permute(2, 1, 0, 3)
     pool[torch.tensor(pages)[past // PAGE_SIZE], :, :, past % PAGE_SIZE] = keys_and_values.half()
     rows = qkv[spans[0][0] : spans[-1][1]]
-    return bench.run(bench.ops.attend, rows, Attention(spec, 0, None, None, None))
+    return bench.run(bench.ops.attend, rows, Attention(spec, 0, None, None))
 
 
 @pytest.mark.parametrize(

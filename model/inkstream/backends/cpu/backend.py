@@ -45,6 +45,8 @@ class CpuBackend:
         recorder = Recorder(spec, bits_of, max_rows, arena)
         self._logits = Decoder(recorder, spec, weights).forward()
         self._program = recorder.program(self._logits)
+        self._rope_tables = recorder.rope_tables
+        self._rope_tables.fill(1)
         matrices = self._program["matrix"][self._program["kind"] == Kind.MULTIPLY]
         self.precision = int(matrices["bits"].min())
         streams = 2 * matrices["outputs"] @ matrices["columns"] > CACHED_BYTES
@@ -104,6 +106,8 @@ class CpuBackend:
         pages: list[int] = []
         blocks = []
         for span in spans:
+            if span.start + len(span.tokens) > self._rope_tables.filled:
+                self._rope_tables.fill(span.start + len(span.tokens))
             for offset in range(0, len(span.tokens), BLOCK_ROWS):
                 count = min(BLOCK_ROWS, len(span.tokens) - offset)
                 blocks.append((len(tokens) + offset, count, span.start + offset, len(pages)))

@@ -15,7 +15,7 @@ OUTLIERS = 16
 BLOCK_ROWS = 16
 """A span is cut into blocks of at most this many rows, to share it between threads."""
 
-Kind = IntEnum("Kind", "EMBED QUANTIZE MULTIPLY STORE ATTEND KEEP_DRAWN DRAW")
+Kind = IntEnum("Kind", "EMBED QUANTIZE MULTIPLY STORE ATTEND ADD_NORMED KEEP_DRAWN DRAW")
 ActivationCode = IntEnum("ActivationCode", "GELU TANH_GELU RELU SILU")  # from 1, as 0 is none
 
 
@@ -48,19 +48,20 @@ An output also has `extra_bytes`, a scale and a correction. Quantizing needs `wo
 INSTRUCTION = _record(
     """
     kind drawn_only
-    source source_stride inputs activation gated
+    source source_stride inputs activation factors factors_stride
     target target_stride outputs accumulate
     bias norm_weight norm_bias centered
-    position_table heads key_heads head_size window kv_offset
+    position_table rope_width heads key_heads head_size window kv_offset value_norm
     units first_task tasks
     """,
-    "scale epsilon",
+    "scale epsilon cap",
     ("matrix", MATRIX),
 )
 """One operation over the step's rows, or with `drawn_only` over its drawn rows.
 
 It reads `inputs` floats of each row at `source`, and writes or adds `outputs` to each at `target`.
-An address of 0 means that there is none. `units` and the tasks are planned anew for each step.
+An activated row is multiplied by its row at `factors`.
+An address of 0 means that there is none. `units` and the tasks are planned for each step.
 """
 
 STATE = _record(

@@ -15,19 +15,25 @@ from inkstream.backends.cuda.gpu import Gpu
 from inkstream.backends.cuda.kernels import attention, products, rows, sampler
 from inkstream.backends.cuda.messages import SEGMENT, Bucket, Inputs, layout
 from inkstream.backends.decoder import Attention, Linear, Norm
-from inkstream.backends.interface import PAGE_SIZE, pages_for
+from inkstream.backends.interface import MEBIBYTE, PAGE_SIZE, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS
-from inkstream.spec import ModelSpec
+from inkstream.positions import rotary_frequencies, rotations
+from inkstream.spec import ModelSpec, RopeSpec
 
 MOST_SPLITS = 8
 MOST_BLOCKS_AT_ONCE = 64
 SAMPLER_TILE = 4096
 NO_NORM = None, None, False, 0.0
+LARGEST_ROPE_TABLE = 64 * MEBIBYTE
+"""In place of a larger one, the kernel computes each row's cosines and sines."""
+LARGE_UNIT = 64
+"""Activations that may pass float16's range are stored in this unit, which reaches 4 million."""
 
 
 class Rows(NamedTuple):
     values: Tensor
     real: Tensor  # on the device: how many of the rows are real
+    unit: int = 1  # what a stored 1 stands for
 
 
 class Operations:
@@ -39,6 +45,8 @@ class Operations:
         self._spec = spec
         self._most_rows = largest.rows
         self._buffers: dict[tuple[object, ...], Tensor] = {}
+        ropes = {layer.mixer.rope for layer in spec.layers}
+        self._angles = {rope: self._angles_of(rope) for rope in ropes}
 
         groups = {layer.mixer.heads // layer.mixer.key_heads for layer in spec.layers}
         self.block_rows = min(_tile(group) // group for group in groups)
@@ -54,7 +62,9 @@ class Operations:
     def allocate_pool(self, pages: int) -> None:
         empty = partial(torch.empty, dtype=torch.float16, device=self.device)
         mixers = [layer.mixer for layer in self._spec.layers]
-        self.pool = [empty(pages, each.key_heads, 2, PAGE_SIZE, each.head_size) for each in mixers]
+        self.pool = [
+            empty(pages, each.stored_heads, 2, PAGE_SIZE, each.head_size) for each in mixers
+        ]
 
     def select(self, bucket: Bucket) -> None:
         """Make the launches that follow fit `bucket`."""
@@ -64,17 +74,22 @@ class Operations:
     def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Tensor:
         return weight.to(self.device, torch.float16, copy=True).contiguous()
 
-    def embed(self, tokens: Tensor, positions: Tensor | None) -> Rows:
-        step = self._step
-        x = Rows(self._buffer("stream", self._spec.dimension), step.row_count)
-        self._each_row(rows.embed, *x, step.tokens, step.positions, self.results, tokens, positions)
-        return x
+    def embed(self, role: str, tokens: Tensor, scale: float, positions: Tensor | None) -> Rows:
+        step, x = self._step, self._buffer(role, tokens.shape[1])
+        which = step.row_count, step.tokens, step.positions, self.results
+        self._each_row(rows.embed, x, *which, tokens, positions, scale)
+        return Rows(x, step.row_count)
 
     def linear(self, x: Rows, layer: Linear[Tensor], residual: Rows | None = None) -> Rows:
-        source = x.values
-        if layer.norm:
+        source, unit = x.values, x.unit
+        if source.dtype != torch.float16:
             source = self._buffer("normed", source.shape[1], dtype=torch.float16)
-            self._each_row(rows.normalize, source, *x, *layer.norm)
+            if layer.norm:
+                self._each_row(rows.normalize, source, x.values, x.real, *layer.norm)
+            else:
+                unit = LARGE_UNIT
+                self._each_row(rows.rescale, source, x.values, x.real, None, 1 / unit)
+        target_unit = LARGE_UNIT if layer.activation and layer.activation.large_activations else 1
         gated = layer.activation is not None and layer.activation.gated
         outputs, inputs = len(layer.matrix) // (2 if gated else 1), layer.matrix.shape[1]
         if residual:
@@ -83,7 +98,7 @@ class Operations:
             target = self._buffer("hidden", outputs, dtype=torch.float16)
         else:
             # The sampler takes logits in whole tiles, and the rows of any other result are dense.
-            tile = self._sampler_tile if x.real is self._step.draw_count else 1
+            tile = self._sampler_tile if layer.head else 1
             target = self._buffer("product", cdiv(outputs, tile) * tile)[:, :outputs]
 
         tiling = products.choose_tiling(self._bucket.rows, outputs, inputs, gated)
@@ -94,9 +109,12 @@ class Operations:
             activation=layer.activation and layer.activation.activation,
             gated=gated,
             add=residual is not None,
+            cap=layer.cap,
+            source_unit=unit,
+            target_unit=target_unit,
             **tiling._asdict(),
         )
-        return Rows(target, x.real)
+        return Rows(target, x.real, target_unit)
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
         spec, step, bucket, run = layer.spec, self._step, self._bucket, self._gpu.run
@@ -109,8 +127,11 @@ class Operations:
         run(
             attention.store,
             (bucket.rows,),
-            *(queries, pool, *qkv, *paging, layer.rotations, *query_norm[:2], *key_norm),
-            key_heads=spec.key_heads,
+            *(queries, pool, qkv.values, qkv.real, *paging, *self._angles[spec.rope]),
+            *(*query_norm[:2], *key_norm[:2], *query_norm[2:], spec.value_norm),
+            rope_width=spec.rope.width if spec.rope else 0,
+            rope_gain=spec.rope and spec.rope.gain,
+            key_heads=spec.stored_heads,
             head_tile=next_power_of_2(heads),
             num_warps=8,
             **shape,
@@ -138,8 +159,17 @@ class Operations:
             run(attention.merge, grid, *outputs, qkv.real, step.positions, num_warps=1, **shape)
         return Rows(target, qkv.real)
 
+    def add_normed(self, x: Rows, norm: Norm, residual: Rows, scale: Tensor | None = None) -> Rows:
+        self._each_row(rows.add_normed, residual.values, x.values, x.real, scale, *norm)
+        return residual
+
+    def gate(self, x: Rows, factors: Rows) -> Rows:
+        self._each_row(rows.rescale, x.values, x.values, x.real, factors.values, 1.0)
+        return x
+
     def keep_drawn(self, x: Rows) -> Rows:
-        step, kept = self._step, self._buffer("kept", x.values.shape[1], dtype=x.values.dtype)
+        step, role = self._step, f"drawn from {x.values.data_ptr()}"
+        kept = self._buffer(role, x.values.shape[1], dtype=x.values.dtype)
         self._each_row(rows.keep_drawn, kept, x.values, step.draw_count, step.draws)
         return Rows(kept, step.draw_count)
 
@@ -151,7 +181,8 @@ class Operations:
             self._buffer("scores", padded),
             self._buffer("peaks", 2, groups),
             self._buffer("log sums", slices),
-            *logits,
+            logits.values,
+            logits.real,
             step.draws,
         )
         self._gpu.run(
@@ -171,6 +202,14 @@ class Operations:
             tile=tile,
             num_warps=16,
         )
+
+    def _angles_of(self, rope: RopeSpec | None) -> tuple[Tensor | None, Tensor | None]:
+        """The `rotations` and `frequencies` of `attention.store`."""
+        if rope is None:
+            return None, None
+        if 4 * self._spec.context * rope.width > LARGEST_ROPE_TABLE:
+            return None, rotary_frequencies(rope, torch.device("cpu")).to(self.device)
+        return rotations(torch.arange(self._spec.context), rope).to(self.device), None
 
     def _each_row(self, kernel: object, target: Tensor, *arguments: object) -> None:
         grid, width = (self._bucket.rows,), target.shape[1]

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -13,7 +14,14 @@ from inkstream.config import GptConfig
 from inkstream.errors import CheckpointError
 from inkstream.spec import ModelSpec
 
+Reader = Callable[[], Tensor]
+Stored = Mapping[str, Reader]
+"""By the names that the checkpoint gives them."""
+
+_SPARE_HEADS = ("v_head.*",)  # TRL's value head, which a model of any family can have
+_TEXT_MODEL = re.compile(r"(?:model\.)?language_model\.(.+)|(lm_head\..+)")
 _LAYER = re.compile(r"(?<=^blocks\.)\d+")
+_NORM_WEIGHT = re.compile(r"(\bln_final|ln[12]|\.[qk]_norm)\.weight$")
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
     "gelu": {"activation": "gelu", "tanh_gelu": False},
     "gelu_new": {"activation": "gelu", "tanh_gelu": True},
@@ -39,6 +47,31 @@ class Family:
     """Shell patterns for the stored tensors that are never read, such as buffers."""
     transform: Callable[[str, Tensor, ModelSpec], Tensor] = lambda name, tensor, spec: tensor
     """Changes a parameter as it loads, once it has `GPT`'s name and layout."""
+    rearrange: Callable[[Stored, Settings], Stored] = lambda stored, settings: stored
+    """Drops or repeats stored tensors, where that depends on the text model's config."""
+    multimodal: bool = False
+    """Whether the text model is one part of the checkpoint. Its other parts are never read."""
+
+    def as_multimodal(self) -> Self:
+        return replace(self, multimodal=True)
+
+    def text_settings(self, settings: Settings) -> Settings:
+        """The part of config.json that `read_config` and `rearrange` are given."""
+        if not self.multimodal:
+            return settings
+        outer = {key: settings[key] for key in settings.keys() & {"tie_word_embeddings"}}
+        text: Settings = settings["text_config"]
+        return text | outer
+
+    def own_name(self, key: str) -> str | None:
+        """A stored tensor's name as `modules` has it, or None if generating text needs none."""
+        if self.multimodal:
+            if not (found := _TEXT_MODEL.fullmatch(key)):
+                return None
+            key = found[1] or found[2]
+        if any(fnmatchcase(key, pattern) for pattern in (*self.unused, *_SPARE_HEADS)):
+            return None
+        return key.removeprefix(self.optional_prefix)
 
     def sources(self, name: str) -> list[str]:
         """The stored tensors that are stacked to make the parameter `name`."""
@@ -55,6 +88,11 @@ class Family:
     @property
     def head(self) -> str:
         return self.sources("head.weight")[0]
+
+
+def norms_plus_one(name: str, tensor: Tensor, spec: ModelSpec) -> Tensor:
+    """A `transform` for norms that multiply by (1 + weight). The sum needs float32."""
+    return tensor.float() + 1 if _NORM_WEIGHT.search(name) else tensor
 
 
 def activation_fields(name: str) -> dict[str, Any]:

@@ -1,26 +1,52 @@
-"""Llama and its close relatives Qwen2 and Qwen3, as transformers stores them."""
+"""Llama as transformers stores it, and the parts of it that most other families share."""
 
-from collections.abc import Callable
-from dataclasses import fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from inkstream.checkpoints.families.family import (
     Family,
     activation_fields,
     positive_number,
-    refuse_settings,
     require_causal,
 )
+from inkstream.checkpoints.families.rope import read_rope, rope_context, rope_settings
 from inkstream.checkpoints.files import Settings
-from inkstream.config import GptConfig, RotaryScaling
+from inkstream.config import GptConfig
 from inkstream.errors import CheckpointError
+from inkstream.spec import ModelSpec, RopeSpec, spec_of
 
-QWEN_DEFAULTS = {"max_position_embeddings": 32768, "num_key_value_heads": 32}
+FULL, SLIDING = "full_attention", "sliding_attention"
+ATTENTION, MLP = "layers.{}.self_attn.", "layers.{}.mlp."
+MODULES = {
+    "token_embedding": ("embed_tokens",),
+    "blocks.{}.ln1": ("layers.{}.input_layernorm",),
+    "blocks.{}.attn.qkv": tuple(f"{ATTENTION}{part}_proj" for part in "qkv"),
+    "blocks.{}.attn.q_norm": (f"{ATTENTION}q_norm",),
+    "blocks.{}.attn.k_norm": (f"{ATTENTION}k_norm",),
+    "blocks.{}.attn.proj": (f"{ATTENTION}o_proj",),
+    "blocks.{}.ln2": ("layers.{}.post_attention_layernorm",),
+    "blocks.{}.mlp.fc1": (f"{MLP}gate_proj", f"{MLP}up_proj"),
+    "blocks.{}.mlp.fc2": (f"{MLP}down_proj",),
+    "ln_final": ("norm",),
+    "head": ("lm_head",),
+}
 
 
-def _read_llama(settings: Settings) -> GptConfig:
+def llama_like(
+    read_config: Callable[[Settings], GptConfig | ModelSpec],
+    modules: Mapping[str, tuple[str, ...]] | None = None,
+    **fields: Any,
+) -> Family:
+    """A family with Llama's tensor names, except for `modules`."""
+    fields = {"optional_prefix": "model.", "unused": ("*.rotary_emb.inv_freq",)} | fields
+    return Family(read_config, {**MODULES, **(modules or {})}, **fields)
+
+
+def llama_config(settings: Settings, **changes: Any) -> GptConfig:
+    """Llama's shape, with `changes` to its fields. `with_attention` adds RoPE's settings."""
     require_causal(settings)
-    return GptConfig(
+    config = GptConfig(
         vocab_size=settings["vocab_size"],
         max_positions=settings.get("max_position_embeddings", 2048),
         layers=settings["num_hidden_layers"],
@@ -38,61 +64,65 @@ def _read_llama(settings: Settings) -> GptConfig:
         mlp_bias=settings.get("mlp_bias", False),
         tied_head=settings.get("tie_word_embeddings", False),
         **activation_fields(settings.get("hidden_act", "silu")),
-        **_rotary_fields(settings),
     )
+    return replace(config, **changes)
 
 
-def _read_qwen(settings: Settings) -> GptConfig:
-    refuse_settings(settings, "use_sliding_window")
-    if unknown := set(settings.get("layer_types") or ()) - {"full_attention"}:
-        raise CheckpointError(f"layer_types {min(unknown)!r} is not supported. Use full_attention")
-    return replace(_read_llama(QWEN_DEFAULTS | settings), mlp_bias=False)
+def with_attention(
+    config: GptConfig,
+    settings: Settings,
+    sliding: Sequence[bool] = (),
+    rotary: Sequence[bool] = (),
+) -> GptConfig | ModelSpec:
+    """Add RoPE and sliding windows, and give a `GptConfig` if one can still express the model.
+
+    `sliding` and `rotary` have an entry for each layer. By default none slides, and all turn.
+    """
+    rope = read_rope(settings, config.head_size)
+    context = rope_context(settings, config.max_positions)
+    config = replace(
+        config, max_positions=context, rotary_base=rope.base, rotary_scaling=rope.scaling
+    )
+    plain, layers = spec_of(config), []
+    for index, layer in enumerate(plain.layers):
+        window = window_of(settings, context) if sliding and sliding[index] else None
+        own: RopeSpec | None = rope if not rotary or rotary[index] else None
+        layers.append(replace(layer, mixer=replace(layer.mixer, rope=own, window=window)))
+    spec = replace(plain, layers=tuple(layers))
+    return config if spec == plain else spec
 
 
-def _read_qwen2(settings: Settings) -> GptConfig:
-    return replace(_read_qwen(settings), qkv_bias=True, projection_bias=False)
+def window_of(settings: Settings, context: int) -> int | None:
+    """None for a window that hides nothing."""
+    window = settings.get("sliding_window")
+    if window is not None and type(window) is not int:
+        raise ValueError(f"sliding_window must be an integer, got {window!r}")
+    return window if window is not None and window < context else None
 
 
-def _read_qwen3(settings: Settings) -> GptConfig:
-    return replace(_read_qwen({"head_dim": 128} | settings), qk_norm=True)
+def sliding_layers(settings: Settings, by_default: Callable[[int], bool]) -> list[bool]:
+    """Which layers have a window: as `layer_types` says, or else `by_default` of the index."""
+    count, kinds = settings["num_hidden_layers"], settings.get("layer_types")
+    if not kinds:
+        return [by_default(index) for index in range(count)]
+    if unknown := set(kinds) - {FULL, SLIDING}:
+        raise CheckpointError(
+            f"layer_types {min(unknown)!r} is not supported. Use {FULL} or {SLIDING}"
+        )
+    if len(kinds) != count:
+        raise ValueError(f"layer_types has {len(kinds)} entries for {count} layers")
+    return [kind == SLIDING for kind in kinds]
 
 
-def _rotary_fields(settings: Settings) -> dict[str, Any]:
-    """Newer configs have `rope_parameters`; older ones `rope_theta` and `rope_scaling`."""
-    refuse_settings(settings, "rope_interleaved")
-    rope = settings | (settings.get("rope_scaling") or settings.get("rope_parameters") or {})
-    if rope.get("partial_rotary_factor") not in (None, 1):
+def refuse_partial_rotary(settings: Settings) -> None:
+    """For a family whose code in transformers always turns whole heads."""
+    if rope_settings(settings).get("partial_rotary_factor") not in (None, 1):
         raise CheckpointError("partial_rotary_factor is not supported. Use a model without it")
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    if kind not in ("default", "llama3"):
-        raise CheckpointError(f"rope_type {kind!r} is not supported. Use one of: default, llama3")
-    scaling = None
-    if kind == "llama3":
-        numbers: list[Any] = [positive_number(rope, field.name) for field in fields(RotaryScaling)]
-        scaling = RotaryScaling(*numbers)
-    return {"rotary_base": positive_number(rope, "rope_theta", 10_000.0), "rotary_scaling": scaling}
 
 
-def _family(read_config: Callable[[Settings], GptConfig]) -> Family:
-    attention, mlp = "layers.{}.self_attn.", "layers.{}.mlp."
-    return Family(
-        read_config,
-        modules={
-            "token_embedding": ("embed_tokens",),
-            "blocks.{}.ln1": ("layers.{}.input_layernorm",),
-            "blocks.{}.attn.qkv": tuple(f"{attention}{part}_proj" for part in "qkv"),
-            "blocks.{}.attn.q_norm": (f"{attention}q_norm",),
-            "blocks.{}.attn.k_norm": (f"{attention}k_norm",),
-            "blocks.{}.attn.proj": (f"{attention}o_proj",),
-            "blocks.{}.ln2": ("layers.{}.post_attention_layernorm",),
-            "blocks.{}.mlp.fc1": (f"{mlp}gate_proj", f"{mlp}up_proj"),
-            "blocks.{}.mlp.fc2": (f"{mlp}down_proj",),
-            "ln_final": ("norm",),
-            "head": ("lm_head",),
-        },
-        optional_prefix="model.",
-        unused=("*.rotary_emb.inv_freq",),
-    )
+def _read_llama(settings: Settings) -> GptConfig | ModelSpec:
+    refuse_partial_rotary(settings)
+    return with_attention(llama_config(settings), settings)
 
 
-LLAMA, QWEN2, QWEN3 = map(_family, (_read_llama, _read_qwen2, _read_qwen3))
+LLAMA = llama_like(_read_llama)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from inkstream.backends.cpu.formats.layout import LINE, PLANES, TILE, element_of, place_in_panel
 from inkstream.backends.cpu.formats.quantize import LARGEST_ELEMENT, LARGEST_NORM, quantize
-from inkstream.backends.cpu.kernels.rowwise import normalize
+from inkstream.backends.cpu.kernels.rowwise import inverse_deviation, normalize
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel, shared
 from inkstream.backends.cpu.simd.pointers import (
@@ -53,7 +53,8 @@ def kv_block_bytes(head_size: int) -> int:
 
 def layer_offsets(spec: ModelSpec) -> list[int]:
     """The byte at which each layer begins in a page, and last the size of a page."""
-    sizes = (layer.mixer.key_heads * kv_block_bytes(layer.mixer.head_size) for layer in spec.layers)
+    mixers = (layer.mixer for layer in spec.layers)
+    sizes = (each.stored_heads * kv_block_bytes(each.head_size) for each in mixers)
     return [0, *accumulate(sizes)]
 
 
@@ -127,17 +128,19 @@ def quantize_head(
     op: Record, head: Pointer, position: int, work: Pointer, target: Pointer
 ) -> float:
     """Apply the norm and RoPE to a query or a key, quantize it, and return its scale."""
-    size, half = op.head_size, op.head_size // 2
+    size, half = op.head_size, op.rope_width // 2
     if op.norm_weight:
         normalize(op, head, size, work)
         head = work
     if op.position_table:
-        rotation = floats(op.position_table) + position * size
+        rotation = floats(op.position_table) + position * op.rope_width
         rotated = work + padded(size)
         for low in range(half):
             cos, sin = rotation[low], rotation[half + low]
             rotated[low] = head[low] * cos - head[half + low] * sin
             rotated[half + low] = head[half + low] * cos + head[low] * sin
+        for still in range(op.rope_width, size):
+            rotated[still] = head[still]
         head = rotated
     return quantize(head, size, target, LARGEST_NORM, LARGEST_ELEMENT)
 
@@ -162,6 +165,8 @@ def store_keys_and_values(
         value_scales(kv, page)[slot] = quantize(
             value, op.head_size, integers, math.inf, LARGEST_ELEMENT
         )
+        if op.value_norm:
+            value_scales(kv, page)[slot] *= inverse_deviation(value, op.head_size, 0.0, op.epsilon)
         for first in range(0, kv.size, LANES):
             target = element_of(value_panel(kv, page, first), LINE, 0, slot)
             for lane in range(LANES):

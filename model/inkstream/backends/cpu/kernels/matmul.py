@@ -5,6 +5,7 @@ from inkstream.backends.cpu.formats.loops import Panel
 from inkstream.backends.cpu.formats.registry import multiply_panel
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import kernel
+from inkstream.backends.cpu.simd.maths import tanh
 from inkstream.backends.cpu.simd.pointers import floats, int16s, int32s, prefetch
 from inkstream.backends.cpu.simd.vectors import LANES, load, multiply_add, splat, store, to_floats
 
@@ -32,3 +33,7 @@ def multiply(op: Record, state: Record, rows: int, output: int, scratch: int) ->
         result = multiply_add(exact * scales, floats(state.quantized_scales)[row], bias)
         target = targets + row * op.target_stride
         store(target, result + load(target) if op.accumulate else result)
+    if op.cap:
+        for row in range(rows):
+            target = targets + row * op.target_stride
+            store(target, tanh(load(target) * (1 / op.cap)) * op.cap)

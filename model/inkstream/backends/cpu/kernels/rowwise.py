@@ -6,7 +6,7 @@ from inkstream.backends.cpu.formats.layout import row_of
 from inkstream.backends.cpu.formats.quantize import Side
 from inkstream.backends.cpu.formats.registry import quantize_row, unpack_row
 from inkstream.backends.cpu.records import ActivationCode, Record
-from inkstream.backends.cpu.simd.compiler import kernel
+from inkstream.backends.cpu.simd.compiler import inlined, kernel
 from inkstream.backends.cpu.simd.maths import exact_gelu, silu, tanh_gelu
 from inkstream.backends.cpu.simd.pointers import Pointer, floats, int16s, int32s
 from inkstream.backends.cpu.simd.vectors import (
@@ -33,23 +33,32 @@ def embed(op: Record, state: Record, block: Record) -> None:
         scale = floats(matrix.scales)[token]
         for column in range(width):
             target[column] *= scale * floats(matrix.smoothing)[column]
+        if op.scale != 1:
+            for column in range(width):
+                target[column] *= op.scale
         if op.position_table:
             position = floats(op.position_table) + (block.position + offset) * width
             for column in range(width):
                 target[column] += position[column]
 
 
+@inlined
+def inverse_deviation(row: Pointer, width: int, mean: float, epsilon: float) -> float:
+    squares = splat(0.0)
+    for start in range(0, width, LANES):
+        deviations = load_some(row + start, width - start, mean) - mean
+        squares = multiply_add(deviations, deviations, squares)
+    return 1 / math.sqrt(lane_sum(squares) / width + epsilon)
+
+
 @kernel
 def normalize(op: Record, row: Pointer, width: int, target: Pointer) -> None:
-    total = squares = splat(0.0)
+    total = splat(0.0)
     if op.centered:
         for start in range(0, width, LANES):
             total += load_some(row + start, width - start, 0.0)
     mean = lane_sum(total) / width
-    for start in range(0, width, LANES):
-        deviations = load_some(row + start, width - start, mean) - mean
-        squares = multiply_add(deviations, deviations, squares)
-    scale = 1 / math.sqrt(lane_sum(squares) / width + op.epsilon)
+    scale = inverse_deviation(row, width, mean, op.epsilon)
     for start in range(0, width, LANES):
         values = (load(row + start) - mean) * scale * load(floats(op.norm_weight) + start)
         if op.norm_bias:
@@ -58,20 +67,30 @@ def normalize(op: Record, row: Pointer, width: int, target: Pointer) -> None:
 
 
 @kernel
-def _activate(op: Record, row: Pointer, width: int, target: Pointer) -> None:
-    for start in range(0, width, LANES):
-        x = load(row + start)
+def add_normed(op: Record, row: int, scratch: int) -> None:
+    normed, target = floats(scratch), floats(op.target) + row * op.target_stride
+    normalize(op, floats(op.source) + row * op.source_stride, op.inputs, normed)
+    for start in range(0, op.inputs, LANES):
+        store(target + start, (load(target + start) + load(normed + start)) * op.scale)
+
+
+@kernel
+def _activate(op: Record, row: int, target: Pointer) -> None:
+    source = floats(op.source) + row * op.source_stride
+    factors = floats(op.factors) + row * op.factors_stride
+    for start in range(0, op.inputs, LANES):
+        x = load(source + start)
         if op.activation == ActivationCode.TANH_GELU:
             x = tanh_gelu(x)
         elif op.activation == ActivationCode.GELU:
             x = exact_gelu(x)
         else:
             x = silu(x) if op.activation == ActivationCode.SILU else maximum(splat(0.0), x)
-        store(target + start, x * load(row + (width + start)) if op.gated else x)
+        store(target + start, x * load(factors + start) if op.factors else x)
 
 
 def scratch_bytes(matrix: Record) -> int:
-    """What one thread needs for `prepare_row`."""
+    """What one thread needs for `prepare_row`, or for `add_normed` of such a row."""
     return int(4 * (padded(matrix["inputs"]) + matrix["work_size"]))
 
 
@@ -85,7 +104,7 @@ def prepare_row(op: Record, state: Record, row: int, scratch: int) -> None:
         for start in range(0, op.inputs, LANES):
             store(source + start, load(source + start) * load(floats(op.matrix.smoothing) + start))
     elif op.activation:
-        _activate(op, source, op.inputs, floats(scratch))
+        _activate(op, row, floats(scratch))
         source = floats(scratch)
     target = row_of(int16s(state.quantized), op.matrix.row_size, row)
     work = floats(scratch) + padded(op.inputs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from inkstream.backends.cpu.formats.packing import pack
 from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
 from inkstream.backends.cpu.records import INSTRUCTION, ActivationCode, Kind, Record, new_record
 from inkstream.backends.cpu.runtime.arena import Arena
+from inkstream.backends.cpu.runtime.rope_tables import RopeTables
 from inkstream.backends.cpu.simd.vectors import LANES, padded
 from inkstream.backends.decoder import Attention, Linear, Norm
 from inkstream.spec import MlpSpec, ModelSpec
@@ -25,6 +25,7 @@ class Rows:
     stride: int
     drawn_only: bool
     activation: MlpSpec | None = None  # left to the next product, which reads each row anyway
+    factors: "Rows | None" = None  # likewise: they multiply the activated rows
 
 
 class Recorder:
@@ -40,7 +41,8 @@ class Recorder:
         self._bits_of = bits_of
         self._max_rows = max_rows
         self._arena = arena
-        self._keep = cache(arena.keep)  # layers share their RoPE tables
+        self._keep = arena.keep
+        self.rope_tables = RopeTables(spec.context, arena)
         self._buffers: dict[tuple[str, int], int] = {}
         self._instructions: list[Record] = []
 
@@ -52,18 +54,22 @@ class Recorder:
     def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Record:
         return pack(weight, norm, self._bits_of(name), self._arena)
 
-    def embed(self, tokens: Record, positions: Tensor | None) -> Rows:
-        x = self._rows("residual", tokens.inputs, drawn_only=False)
-        self._record(Kind.EMBED, x, x, matrix=tokens, position_table=self._keep(positions))
+    def embed(self, role: str, tokens: Record, scale: float, positions: Tensor | None) -> Rows:
+        x, table = self._rows(role, tokens.inputs, drawn_only=False), self._keep(positions)
+        self._record(Kind.EMBED, x, x, matrix=tokens, scale=scale, position_table=table)
         return x
 
     def linear(self, x: Rows, layer: Linear[Record], residual: Rows | None = None) -> Rows:
         y = residual or self._rows("product", layer.matrix.outputs, x.drawn_only)
-        matrix, bias = layer.matrix, self._keep(layer.bias)
+        matrix, bias, cap = layer.matrix, self._keep(layer.bias), layer.cap or 0
         self._record(Kind.QUANTIZE, x, y, layer.norm, matrix=matrix)
-        self._record(Kind.MULTIPLY, x, y, matrix=matrix, bias=bias, accumulate=y is residual)
-        mlp = layer.activation
-        return replace(y, width=mlp.width, activation=mlp) if mlp else y
+        self._record(
+            Kind.MULTIPLY, x, y, matrix=matrix, bias=bias, cap=cap, accumulate=y is residual
+        )
+        if not (mlp := layer.activation):
+            return y
+        factors = replace(y, address=y.address + 4 * mlp.width) if mlp.gated else None
+        return replace(y, width=mlp.width, activation=mlp, factors=factors)
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
         spec = layer.spec
@@ -76,11 +82,24 @@ class Recorder:
             "window": spec.window or self._context,
             "accumulate": mixed is residual,
             "kv_offset": self._kv_offsets[layer.layer],
-            "position_table": self._keep(layer.rotations),
+            "value_norm": spec.value_norm,
         }
-        self._record(Kind.STORE, qkv, mixed, layer.key_norm, **shared)
+        if rope := spec.rope:
+            shared |= {
+                "position_table": self.rope_tables.address_of(rope),
+                "rope_width": rope.width,
+            }
+        if spec.stored_heads:
+            self._record(Kind.STORE, qkv, mixed, layer.key_norm, **shared)
         self._record(Kind.ATTEND, qkv, mixed, layer.query_norm, **shared)
         return mixed
+
+    def add_normed(self, x: Rows, norm: Norm, residual: Rows, scale: Tensor | None = None) -> Rows:
+        self._record(Kind.ADD_NORMED, x, residual, norm, scale=1 if scale is None else scale.item())
+        return residual
+
+    def gate(self, x: Rows, factors: Rows) -> Rows:
+        return replace(x, factors=factors)
 
     def keep_drawn(self, x: Rows) -> Rows:
         kept = self._rows(f"drawn from {x.address}", x.width, drawn_only=True)
@@ -92,7 +111,9 @@ class Recorder:
         op.source, op.source_stride, op.inputs = x.address, x.stride, x.width
         op.target, op.target_stride, op.outputs = y.address, y.stride, y.width
         if mlp := x.activation:
-            op.activation, op.gated = ActivationCode[mlp.activation.upper()], mlp.gated
+            op.activation = ActivationCode[mlp.activation.upper()]
+        if x.factors:
+            op.factors, op.factors_stride = x.factors.address, x.factors.stride
         if norm:
             op.norm_weight, op.norm_bias = self._keep(norm.weight), self._keep(norm.bias)
             op.centered, op.epsilon = norm.centered, norm.epsilon

@@ -8,7 +8,7 @@ No thread is ever waited for unless it holds a task, so one that is late or asle
 from inkstream.backends.cpu.kernels.attention import attend
 from inkstream.backends.cpu.kernels.kv_cache import store_keys_and_values
 from inkstream.backends.cpu.kernels.matmul import multiply
-from inkstream.backends.cpu.kernels.rowwise import embed, keep_drawn, prepare_row
+from inkstream.backends.cpu.kernels.rowwise import add_normed, embed, keep_drawn, prepare_row
 from inkstream.backends.cpu.kernels.sampler import draw_token
 from inkstream.backends.cpu.records import Kind, Record, Records
 from inkstream.backends.cpu.runtime.waiting import (
@@ -82,6 +82,8 @@ def _do_task(
             start = unit * ROWS_PER_CACHE_LINE
             for row in range(start, min(start + ROWS_PER_CACHE_LINE, _rows(op, state))):
                 prepare_row(op, state, row, scratch)
+        elif op.kind == Kind.ADD_NORMED:
+            add_normed(op, unit, scratch)
         elif op.kind == Kind.KEEP_DRAWN:
             keep_drawn(op, unit, draws[unit])
         elif op.kind == Kind.DRAW:

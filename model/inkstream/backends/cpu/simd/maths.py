@@ -50,6 +50,12 @@ def log(x: Vector) -> Vector:
 
 
 @inlined
+def tanh(x: Vector) -> Vector:
+    """Near 0, the error is small beside 1 and not beside the result."""
+    return 1.0 - 2.0 / (1.0 + exp(x + x))
+
+
+@inlined
 def silu(x: Vector) -> Vector:
     return x / (1.0 + exp(0.0 - x))
 

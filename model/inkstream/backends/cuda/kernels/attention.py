@@ -30,12 +30,16 @@ def store(
     block_tables: tl.tensor,
     pages: tl.tensor,
     rotations: tl.tensor,
+    frequencies: tl.tensor,
     query_weight: tl.tensor,
     query_bias: tl.tensor,
     key_weight: tl.tensor,
     key_bias: tl.tensor,
     centered: tl.constexpr,
     epsilon: tl.constexpr,
+    value_norm: tl.constexpr,
+    rope_width: tl.constexpr,
+    rope_gain: tl.constexpr,
     heads: tl.constexpr,
     key_heads: tl.constexpr,
     size: tl.constexpr,
@@ -43,32 +47,43 @@ def store(
     size_tile: tl.constexpr,
     chained: tl.constexpr,
 ) -> None:
-    """Norm and rotate a row's queries and keys, and put its keys and values in their page."""
+    """Norm and rotate a row's queries and keys, and put its keys and values in their page.
+
+    RoPE's angles come from a table of `rotations`, or else from their `frequencies`.
+    """
     await_turn(chained)
     row = tl.program_id(0)
     if row >= tl.load(count):
         return
     position = tl.load(positions + row)
-    page = tl.load(pages + tl.load(block_tables + row) + position // PAGE_SIZE)
-    if rotations is not None:
-        rotations += position * size
-
     head, columns = tl.arange(0, head_tile)[:, None], tl.arange(0, size_tile)[None, :]
+    half: tl.constexpr = rope_width // 2
+    cos, sin = 1.0, 0.0
+    if rotations is not None:
+        rotation = rotations + position * rope_width + columns % half
+        cos, sin = tl.load(rotation), tl.load(rotation + half)
+    elif frequencies is not None:
+        angles = position * tl.load(frequencies + columns % half)
+        cos, sin = tl.cos(angles) * rope_gain, tl.sin(angles) * rope_gain
+
     is_query, is_key = (head < heads) & (columns < size), (head < key_heads) & (columns < size)
     source = qkv + (row * (heads + 2 * key_heads) + head) * size
     query = _with_rope(
-        source, columns, is_query, query_weight, query_bias, rotations, size, centered, epsilon
+        source, columns, is_query, query_weight, query_bias, cos, sin, half, size, centered, epsilon
     )
-    source += heads * size
-    key = _with_rope(
-        source, columns, is_key, key_weight, key_bias, rotations, size, centered, epsilon
-    )
-    value = tl.load(source + key_heads * size + columns, is_key, 0.0)
-
     write(queries + (row * heads + head) * size + columns, query, is_query, False)
-    slot = _key_address(pool, page, head, position, key_heads, size) + columns
-    write(slot, key, is_key, False)
-    write(slot + PAGE_SIZE * size, value, is_key, False)
+    if key_heads > 0:
+        source += heads * size
+        key = _with_rope(
+            source, columns, is_key, key_weight, key_bias, cos, sin, half, size, centered, epsilon
+        )
+        value = tl.load(source + key_heads * size + columns, is_key, 0.0)
+        if value_norm:
+            value = normalized(value, columns, None, None, size, False, epsilon)
+        page = tl.load(pages + tl.load(block_tables + row) + position // PAGE_SIZE)
+        slot = _key_address(pool, page, head, position, key_heads, size) + columns
+        write(slot, key, is_key, False)
+        write(slot + PAGE_SIZE * size, value, is_key, False)
 
 
 @jit
@@ -194,21 +209,23 @@ def _with_rope(
     mask: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
-    rotation: tl.tensor,
+    cos: tl.tensor,
+    sin: tl.tensor,
+    half: tl.constexpr,
     size: tl.constexpr,
     centered: tl.constexpr,
     epsilon: tl.constexpr,
 ) -> tl.tensor:
-    """The heads at `source`, after the norm and RoPE, each of which may be None."""
+    """The heads at `source`, after any norm, with RoPE in the first 2 x `half` columns."""
     values = tl.load(source + columns, mask, 0.0)
     if weight is not None:
         values = normalized(values, columns, weight, bias, size, centered, epsilon)
-    if rotation is not None:
-        half: tl.constexpr = size // 2
-        opposite = tl.where(columns < size, (columns + half) % size, size)
+    if half > 0:
+        turns = columns < 2 * half
+        opposite = tl.where(turns, (columns + half) % (2 * half), columns)
         partners = tl.load(source + opposite, mask, 0.0)
         if weight is not None:
             partners = normalized(partners, opposite, weight, bias, size, centered, epsilon)
-        cos, sin = tl.load(rotation + columns % half), tl.load(rotation + half + columns % half)
-        values = values * cos + tl.where(columns < half, -partners, partners) * sin
+        turned = values * cos + tl.where(columns < half, -partners, partners) * sin
+        values = tl.where(turns, turned, values)
     return values

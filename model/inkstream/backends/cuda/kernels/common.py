@@ -47,7 +47,7 @@ def normalized(
 ) -> tl.tensor:
     """A layer norm if `centered`, or an RMS norm, of rows of `values` that are 0 past `width`."""
     inside = columns < width
-    gain = tl.load(weight + columns, inside, 0.0)
+    gain = 1.0 if weight is None else tl.load(weight + columns, inside, 0.0)
     if centered:
         values = tl.where(inside, values - tl.sum(values, 1, keep_dims=True) / width, 0.0)
     values *= tl.rsqrt(tl.sum(values * values, 1, keep_dims=True) / width + epsilon) * gain

@@ -50,12 +50,18 @@ def multiply(
     activation: tl.constexpr,
     gated: tl.constexpr,
     add: tl.constexpr,
+    cap: tl.constexpr,
+    source_unit: tl.constexpr,
+    target_unit: tl.constexpr,
     row_tile: tl.constexpr,
     output_tile: tl.constexpr,
     input_tile: tl.constexpr,
     chained: tl.constexpr,
 ) -> None:
-    """`matrix` is [outputs, inputs]. If `gated`, as many rows again follow, which those gate."""
+    """`matrix` is [outputs, inputs]. If `gated`, as many rows again follow, which those gate.
+
+    A unit is what a stored 1 stands for.
+    """
     await_turn(chained)
     # Programs that start together take the same weights, which then leave memory only once.
     first_row, row_count = tl.program_id(0) * row_tile, tl.load(count)
@@ -78,6 +84,9 @@ def multiply(
                 values, tl.load(weights + outputs * inputs, inside, 0.0), gated_sums
             )
 
+    if source_unit != 1:
+        sums *= source_unit
+        gated_sums *= source_unit
     if bias is not None:
         sums += tl.load(bias + columns, real_columns, 0.0)
         if gated:
@@ -86,6 +95,10 @@ def multiply(
         sums = _activated(sums, activation)
     if gated:
         sums *= gated_sums
+    if cap is not None:
+        sums = (2 * tl.sigmoid(sums * (2 / cap)) - 1) * cap  # a tanh
+    if target_unit != 1:
+        sums *= 1 / target_unit
     write(target + rows * target_stride + columns, sums, real_rows & real_columns, add)
 
 

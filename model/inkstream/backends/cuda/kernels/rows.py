@@ -19,6 +19,7 @@ def embed(
     last_results: tl.tensor,
     token_vectors: tl.tensor,
     position_vectors: tl.tensor,
+    scale: tl.constexpr,
     width: tl.constexpr,
     tile: tl.constexpr,
     chained: tl.constexpr,
@@ -34,6 +35,7 @@ def embed(
     columns = tl.arange(0, tile)
     inside = columns < width
     values = tl.load(token_vectors + token.to(tl.int64) * width + columns, inside).to(tl.float32)
+    values *= scale
     if position_vectors is not None:
         position = tl.load(positions + row).to(tl.int64)
         values += tl.load(position_vectors + position * width + columns, inside)
@@ -62,6 +64,58 @@ def normalize(
     values = tl.load(source + row * width + columns, inside, 0.0)
     values = normalized(values, columns, weight, bias, width, centered, epsilon)
     write(target + row * width + columns, values, inside, False)
+
+
+@jit
+def add_normed(
+    target: tl.tensor,
+    source: tl.tensor,
+    count: tl.tensor,
+    scale: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    centered: tl.constexpr,
+    epsilon: tl.constexpr,
+    width: tl.constexpr,
+    tile: tl.constexpr,
+    chained: tl.constexpr,
+) -> None:
+    await_turn(chained)
+    row = tl.program_id(0)
+    if row >= tl.load(count):
+        return
+    columns = tl.arange(0, tile)[None, :]
+    inside = columns < width
+    values = tl.load(source + row * width + columns, inside, 0.0)
+    values = normalized(values, columns, weight, bias, width, centered, epsilon)
+    values += tl.load(target + row * width + columns, inside)
+    if scale is not None:
+        values *= tl.load(scale)
+    tl.store(target + row * width + columns, values, inside)
+
+
+@jit
+def rescale(
+    target: tl.tensor,
+    source: tl.tensor,
+    count: tl.tensor,
+    factors: tl.tensor,
+    scale: tl.constexpr,
+    width: tl.constexpr,
+    tile: tl.constexpr,
+    chained: tl.constexpr,
+) -> None:
+    """A row times `scale`, and times its row of any `factors`, in the target's type."""
+    await_turn(chained)
+    row = tl.program_id(0)
+    if row >= tl.load(count):
+        return
+    columns = tl.arange(0, tile)
+    places, inside = row * width + columns, columns < width
+    values = tl.load(source + places, inside, 0.0).to(tl.float32) * scale
+    if factors is not None:
+        values *= tl.load(factors + places, inside, 0.0)
+    write(target + places, values, inside, False)
 
 
 @jit
