@@ -25,9 +25,15 @@ class Blocking:
     def result(self):
         return self._inner.result
 
-    @contextmanager
     def stream(self, *arguments, **keywords):
-        stream = self._run(self._inner.stream(*arguments, **keywords).__aenter__())
+        return self._entered(self._inner.stream(*arguments, **keywords))
+
+    def stream_chat(self, *arguments, **keywords):
+        return self._entered(self._inner.stream_chat(*arguments, **keywords))
+
+    @contextmanager
+    def _entered(self, stream):
+        self._run(stream.__aenter__())
         try:
             yield Blocking(stream, self._run)
         finally:

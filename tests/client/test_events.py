@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inkstream_client import ServerError, StreamCutError, UnavailableError
-from inkstream_client.events import EventReader
+from inkstream_client.events import EventReader, TokenEvents
 from tests.client.servers import LONG, SUMMARY, Reply, event, events, scripted, watched
 
 TOKEN = event("token", {"id": 1, "text": "a"})
@@ -35,7 +35,7 @@ with watched() as server:
 def test_chunk_boundaries_and_comments_change_nothing(texts, padding, newline, size):
     parts = ["", *(event("token", {"id": 1, "text": text}) for text in texts), DONE]
     wire = padding.join(parts).replace("\n", newline).encode()
-    reader = EventReader()
+    reader = EventReader(TokenEvents())
     chunks = [wire[start : start + size] for start in range(0, len(wire), size)]
     assert [token.text for chunk in chunks for token in reader.feed(chunk)] == texts
     assert reader.result.seed == SUMMARY["seed"]

@@ -11,7 +11,8 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 import inkstream_client
-from inkstream_client import AsyncClient, Client, GenerateOptions
+from inkstream.chat import messages
+from inkstream_client import AsyncClient, ChatOptions, Client, GenerateOptions
 
 
 @pytest.fixture
@@ -43,11 +44,16 @@ def test_the_results_are_the_servers(schemas, name):
 
 
 @pytest.mark.parametrize(
-    "method", ["__init__", "generate", "stream", "tokenize", "detokenize", "info", "health"]
+    "method", ["__init__", *(n for n in vars(Client) if n[0] != "_" and n != "close")]
 )
 def test_both_clients_take_the_same_arguments(method):
     blocking, asynchronous = (inspect.signature(getattr(c, method)) for c in (Client, AsyncClient))
     assert blocking.parameters == asynchronous.parameters
+
+
+def test_the_chat_options_are_the_librarys():
+    extras = ChatOptions.__annotations__.keys() - GenerateOptions.__annotations__.keys()
+    assert extras == messages.ChatOptions.model_fields.keys() - {"tools"}
 
 
 def test_importing_it_loads_nothing_of_the_server():

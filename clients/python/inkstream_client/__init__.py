@@ -1,11 +1,12 @@
 """The Python client for an Inkstream server.
 
-`calls`, `events` and `retries` hold the logic and do no I/O. `blocking` and `asynchronous` only
-move bytes and wait.
+`calls`, `chat`, `events` and `retries` hold the logic and do no I/O. `blocking` and `asynchronous`
+only move bytes and wait.
 """
 
 from inkstream_client.asynchronous import AsyncClient, AsyncStream
 from inkstream_client.blocking import Client, Stream
+from inkstream_client.chat import ChatChunk, ChatUsage, FunctionCall, Reply, ScoredToken, ToolCall
 from inkstream_client.errors import (
     AccessError,
     InkstreamError,
@@ -17,7 +18,7 @@ from inkstream_client.errors import (
     TimedOutError,
     UnavailableError,
 )
-from inkstream_client.options import GenerateOptions
+from inkstream_client.options import ChatOptions, GenerateOptions
 from inkstream_client.results import Alternative, Completion, Info, Limits, Token, Usage
 
 __all__ = [
@@ -25,8 +26,12 @@ __all__ = [
     "Alternative",
     "AsyncClient",
     "AsyncStream",
+    "ChatChunk",
+    "ChatOptions",
+    "ChatUsage",
     "Client",
     "Completion",
+    "FunctionCall",
     "GenerateOptions",
     "Info",
     "InkstreamError",
@@ -34,11 +39,14 @@ __all__ = [
     "Limits",
     "NetworkError",
     "QueueFullError",
+    "Reply",
+    "ScoredToken",
     "ServerError",
     "Stream",
     "StreamCutError",
     "TimedOutError",
     "Token",
+    "ToolCall",
     "UnavailableError",
     "Usage",
 ]

@@ -1,49 +1,55 @@
 """The client for asyncio. Cancelling a task closes its connection, which stops the server."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
-from typing import Self, Unpack
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
+from typing import Generic, Self, Unpack
 
 import httpx
 
 from inkstream_client import calls, errors
 from inkstream_client.calls import Call, Result
-from inkstream_client.events import EventReader
-from inkstream_client.options import GenerateOptions, Prompt
+from inkstream_client.chat import ChatChunk, ChatEvents, Reply
+from inkstream_client.events import EventReader, Events, Item, TokenEvents, Whole
+from inkstream_client.options import ChatOptions, GenerateOptions, Messages, Prompt, Tools
 from inkstream_client.results import Completion, Info, Token
 from inkstream_client.retries import Retries
 
 
-class AsyncStream:
+class AsyncStream(Generic[Item, Whole]):
     """A `Stream` for `async with` and `async for`."""
 
-    def __init__(self, send: Callable[[], Awaitable[httpx.Response]]) -> None:
-        self._send = send
+    def __init__(
+        self,
+        exchange: Callable[[], AbstractAsyncContextManager[httpx.Response]],
+        events: Events[Item, Whole],
+    ) -> None:
+        self._exchange = exchange
+        self._closing = AsyncExitStack()
         self._response: httpx.Response | None = None
-        self._reader = EventReader()
+        self._reader = EventReader(events)
 
     @property
-    def result(self) -> Completion:
+    def result(self) -> Whole:
         """The whole answer, once the loop has run to its end."""
         return self._reader.result
 
-    async def __aiter__(self) -> AsyncIterator[Token]:
-        async with aclosing(await self._open()) as response:
-            with self._reader.reading(response):
+    async def __aiter__(self) -> AsyncIterator[Item]:
+        async with self._closing:
+            with self._reader.reading(response := await self._open()):
                 async for chunk in response.aiter_bytes():
-                    for token in self._reader.feed(chunk):
-                        yield token
+                    for item in self._reader.feed(chunk):
+                        yield item
 
     async def __aenter__(self) -> Self:
         await self._open()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await (await self._open()).aclose()
+        await self._closing.aclose()
 
     async def _open(self) -> httpx.Response:
-        self._response = self._response or await self._send()
+        self._response = self._response or await self._closing.enter_async_context(self._exchange())
         return self._response
 
 
@@ -57,18 +63,33 @@ class AsyncClient:
         api_key: str | None = None,
         timeout: float | None = 600,
         max_retries: int = 3,
+        max_in_flight: int = calls.MAX_IN_FLIGHT,
     ) -> None:
         self._http = calls.connect(httpx.AsyncClient, url, api_key, timeout)
         self._max_retries = max_retries
+        self._places = asyncio.Semaphore(calls.check_in_flight(max_in_flight))
 
     async def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
         """Continue a text or a list of token ids, and return the whole answer."""
         return await self._call(calls.generate(prompt, options, stream=False))
 
-    def stream(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> AsyncStream:
+    def stream(
+        self, prompt: Prompt, **options: Unpack[GenerateOptions]
+    ) -> AsyncStream[Token, Completion]:
         """The same, token by token. The request is sent when the block or the loop is entered."""
-        request = calls.generate(prompt, options, stream=True).request(self._http)
-        return AsyncStream(lambda: self._send(request, self._max_retries, stream=True))
+        return self._stream(calls.generate(prompt, options, stream=True), TokenEvents())
+
+    async def chat(
+        self, messages: Messages, tools: Tools = None, **options: Unpack[ChatOptions]
+    ) -> Reply:
+        """Answer a conversation through the model's chat template."""
+        return await self._call(calls.chat(messages, tools, options, stream=False))
+
+    def stream_chat(
+        self, messages: Messages, tools: Tools = None, **options: Unpack[ChatOptions]
+    ) -> AsyncStream[ChatChunk, Reply]:
+        """The same, piece by piece."""
+        return self._stream(calls.chat(messages, tools, options, stream=True), ChatEvents(options))
 
     async def tokenize(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         """The ids that the model sees for a prompt."""
@@ -99,7 +120,23 @@ class AsyncClient:
         await self.aclose()
 
     async def _call(self, call: Call[Result]) -> Result:
-        return call.result(await self._send(call.request(self._http), self._max_retries))
+        async with self._exchange(call.request(self._http), stream=False) as response:
+            return call.result(response)
+
+    def _stream(self, call: Call[Whole], events: Events[Item, Whole]) -> AsyncStream[Item, Whole]:
+        request = call.request(self._http)
+        return AsyncStream(lambda: self._exchange(request, stream=True), events)
+
+    @asynccontextmanager
+    async def _exchange(
+        self, request: httpx.Request, stream: bool
+    ) -> AsyncIterator[httpx.Response]:
+        """A request holds its place through its retries, and until its answer is closed."""
+        async with (
+            self._places,
+            aclosing(await self._send(request, self._max_retries, stream)) as response,
+        ):
+            yield response
 
     async def _send(
         self, request: httpx.Request, max_retries: int, stream: bool = False

@@ -1,35 +1,42 @@
 """The client for ordinary code. Threads may share one."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from typing import Self, Unpack
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from typing import Generic, Self, Unpack
 
 import httpx
 
 from inkstream_client import calls, errors
 from inkstream_client.calls import Call, Result
-from inkstream_client.events import EventReader
-from inkstream_client.options import GenerateOptions, Prompt
+from inkstream_client.chat import ChatChunk, ChatEvents, Reply
+from inkstream_client.events import EventReader, Events, Item, TokenEvents, Whole
+from inkstream_client.options import ChatOptions, GenerateOptions, Messages, Prompt, Tools
 from inkstream_client.results import Completion, Info, Token
 from inkstream_client.retries import Retries
 
 
-class Stream:
-    """Tokens as they are made. Leaving the block or the loop stops the work on the server."""
+class Stream(Generic[Item, Whole]):
+    """An answer as it is made. Leaving the block or the loop stops the work on the server."""
 
-    def __init__(self, send: Callable[[], httpx.Response]) -> None:
-        self._send = send
+    def __init__(
+        self,
+        exchange: Callable[[], AbstractContextManager[httpx.Response]],
+        events: Events[Item, Whole],
+    ) -> None:
+        self._exchange = exchange
+        self._closing = ExitStack()
         self._response: httpx.Response | None = None
-        self._reader = EventReader()
+        self._reader = EventReader(events)
 
     @property
-    def result(self) -> Completion:
+    def result(self) -> Whole:
         """The whole answer, once the loop has run to its end."""
         return self._reader.result
 
-    def __iter__(self) -> Iterator[Token]:
-        with closing(self._open()) as response, self._reader.reading(response):
+    def __iter__(self) -> Iterator[Item]:
+        with self._closing, self._reader.reading(response := self._open()):
             for chunk in response.iter_bytes():
                 yield from self._reader.feed(chunk)
 
@@ -38,10 +45,10 @@ class Stream:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._open().close()
+        self._closing.close()
 
     def _open(self) -> httpx.Response:
-        self._response = self._response or self._send()
+        self._response = self._response or self._closing.enter_context(self._exchange())
         return self._response
 
 
@@ -49,7 +56,7 @@ class Client:
     """`url` and `api_key` default to INKSTREAM_URL and INKSTREAM_API_KEY.
 
     `timeout` is how many seconds the server may stay silent. `max_retries` is how often a call is
-    repeated after a 429, a 503 or a failed connection.
+    repeated after a 429, a 503 or a failed connection. Calls beyond `max_in_flight` wait.
     """
 
     def __init__(
@@ -59,18 +66,33 @@ class Client:
         api_key: str | None = None,
         timeout: float | None = 600,
         max_retries: int = 3,
+        max_in_flight: int = calls.MAX_IN_FLIGHT,
     ) -> None:
         self._http = calls.connect(httpx.Client, url, api_key, timeout)
         self._max_retries = max_retries
+        self._places = threading.Semaphore(calls.check_in_flight(max_in_flight))
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Completion:
         """Continue a text or a list of token ids, and return the whole answer."""
         return self._call(calls.generate(prompt, options, stream=False))
 
-    def stream(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> Stream:
+    def stream(
+        self, prompt: Prompt, **options: Unpack[GenerateOptions]
+    ) -> Stream[Token, Completion]:
         """The same, token by token. The request is sent when the block or the loop is entered."""
-        request = calls.generate(prompt, options, stream=True).request(self._http)
-        return Stream(lambda: self._send(request, self._max_retries, stream=True))
+        return self._stream(calls.generate(prompt, options, stream=True), TokenEvents())
+
+    def chat(
+        self, messages: Messages, tools: Tools = None, **options: Unpack[ChatOptions]
+    ) -> Reply:
+        """Answer a conversation through the model's chat template."""
+        return self._call(calls.chat(messages, tools, options, stream=False))
+
+    def stream_chat(
+        self, messages: Messages, tools: Tools = None, **options: Unpack[ChatOptions]
+    ) -> Stream[ChatChunk, Reply]:
+        """The same, piece by piece."""
+        return self._stream(calls.chat(messages, tools, options, stream=True), ChatEvents(options))
 
     def tokenize(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         """The ids that the model sees for a prompt."""
@@ -101,7 +123,18 @@ class Client:
         self.close()
 
     def _call(self, call: Call[Result]) -> Result:
-        return call.result(self._send(call.request(self._http), self._max_retries))
+        with self._exchange(call.request(self._http), stream=False) as response:
+            return call.result(response)
+
+    def _stream(self, call: Call[Whole], events: Events[Item, Whole]) -> Stream[Item, Whole]:
+        request = call.request(self._http)
+        return Stream(lambda: self._exchange(request, stream=True), events)
+
+    @contextmanager
+    def _exchange(self, request: httpx.Request, stream: bool) -> Iterator[httpx.Response]:
+        """A request holds its place through its retries, and until its answer is closed."""
+        with self._places, closing(self._send(request, self._max_retries, stream)) as response:
+            yield response
 
     def _send(
         self, request: httpx.Request, max_retries: int, stream: bool = False

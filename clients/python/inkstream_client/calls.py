@@ -9,12 +9,15 @@ from typing import Any, Generic, TypeVar
 
 import httpx
 
+from inkstream_client.chat import ChatEvents, Reply
 from inkstream_client.errors import MALFORMED, from_malformed
-from inkstream_client.options import GenerateOptions, Prompt
+from inkstream_client.options import ChatOptions, GenerateOptions, Messages, Prompt, Tools
 from inkstream_client.results import Completion, read_completion, read_info
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 CONNECT_SECONDS = 5.0
+MAX_IN_FLIGHT = 256
+"""Enough to fill a GPU's batch, and fewer than a server with default settings admits."""
 
 Result = TypeVar("Result")
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
@@ -35,7 +38,9 @@ def connect(kind: type[Http], url: str | None, api_key: str | None, timeout: flo
         base_url=url,
         headers={b"Authorization": f"Bearer {api_key}".encode()} if api_key else None,
         timeout=httpx.Timeout(timeout, connect=min(timeout or CONNECT_SECONDS, CONNECT_SECONDS)),
-        limits=httpx.Limits(max_keepalive_connections=20),  # no cap in use: the server batches
+        limits=httpx.Limits(
+            max_keepalive_connections=20
+        ),  # `max_in_flight` is the cap on those in use
     )
 
 
@@ -67,6 +72,25 @@ def generate(prompt: Prompt, options: GenerateOptions, stream: bool) -> Call[Com
     if "stream" in options:
         raise TypeError("stream is not an option: call generate() or stream()")
     return Call("/generate", read_completion, {"prompt": prompt, **options, "stream": stream})
+
+
+def chat(messages: Messages, tools: Tools, options: ChatOptions, stream: bool) -> Call[Reply]:
+    if "stream" in options:
+        raise TypeError("stream is not an option: call chat() or stream_chat()")
+    if isinstance(messages, str):
+        messages = [{"role": "user", "content": messages}]
+    body: dict[str, object] = {"messages": messages, "tools": tools, **options, "stream": stream}
+    if (alternatives := options.get("logprobs")) is not None:
+        body |= {"logprobs": True, "top_logprobs": alternatives}
+    if stream:
+        body["stream_options"] = {"include_usage": True}
+    return Call("/v1/chat/completions", ChatEvents(options).read_whole, body)
+
+
+def check_in_flight(most: int) -> int:
+    if most < 1:
+        raise ValueError(f"max_in_flight must be at least 1, got {most}")
+    return most
 
 
 def tokenize(text: str, add_special_tokens: bool) -> Call[list[int]]:

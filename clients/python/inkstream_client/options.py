@@ -1,8 +1,12 @@
 """What a caller may ask for. The server alone validates it, and supplies the defaults."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 Prompt = str | list[int]
+Messages = str | Sequence[Mapping[str, Any]]
+"""In OpenAI's shape. A plain string is one message from the user."""
+Tools = Sequence[Mapping[str, Any]] | None
 
 
 class GenerateOptions(TypedDict, total=False):
@@ -50,3 +54,20 @@ class GenerateOptions(TypedDict, total=False):
     """False does without the KV cache: the same answer, far more slowly."""
     overflow: Literal["error", "slide", "stop"]
     """When the context is too short: refuse, drop the oldest tokens, or stop where it ends."""
+
+
+class ChatOptions(GenerateOptions, total=False):
+    """The keyword arguments of `chat` and `stream_chat`. By default, a turn has no limit."""
+
+    tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any]
+    """Whether the model may, must not or must call a tool, or the one that it must call."""
+    parallel_tool_calls: bool
+    """False allows one call at most."""
+    reasoning_effort: str | None
+    """With "none", a model that can reason does not."""
+    chat_template_kwargs: Mapping[str, Any]
+    """Variables that the model's template reads."""
+    add_generation_prompt: bool | None
+    """Open a new assistant turn after the messages. The default, unless one is continued."""
+    continue_final_message: bool
+    """Leave the last message open, and generate the rest of it."""

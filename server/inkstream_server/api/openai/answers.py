@@ -84,4 +84,10 @@ def error_chunk(error: HttpError) -> bytes:
 
 
 def _ending(index: int, end: End) -> Fields:
-    return {"index": index, "finish_reason": FINISH_REASONS[end.finish_reason], "seed": end.seed}
+    reason = end.finish_reason
+    return {
+        "index": index,
+        "finish_reason": FINISH_REASONS[reason],
+        "native_finish_reason": reason,
+        "seed": end.seed,
+    }
