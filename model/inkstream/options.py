@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from inkstream.errors import RequestError
-from inkstream.sampling.draw import MAX_LOGPROBS
 
+MAX_LOGPROBS = 20
 UNLIMITED = 2**63 - 1
 """A `max_new_tokens` that no answer reaches."""
 

@@ -41,7 +41,7 @@ def train(
 ) -> None:
     import torch
 
-    from inkstream.cores import default_threads
+    from inkstream.machine import default_threads
     from inkstream.training.run import open_run
 
     asked = LoadSettings.checked(**machine)

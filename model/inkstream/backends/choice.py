@@ -9,9 +9,10 @@ from torch import Tensor
 
 from inkstream.backends.cost import StepCost
 from inkstream.backends.cuda import probe
-from inkstream.backends.interface import Backend, Capacity
+from inkstream.backends.interface import SHARED_KV_BYTES, Backend, Capacity
+from inkstream.backends.fit import spare_bytes
 from inkstream.backends.reference import ReferenceBackend
-from inkstream.cores import default_threads
+from inkstream.machine import default_threads
 from inkstream.errors import DeviceError
 from inkstream.settings import MAX_BATCH, Device, LoadSettings, Precision
 from inkstream.spec import ModelSpec
@@ -38,8 +39,8 @@ def resolve_device(device: Device, *, needs_triton: bool = False) -> str:
     return "cpu"
 
 
-def create_backend(spec: ModelSpec, weights: Mapping[str, Tensor], **settings: Any) -> Backend:
-    """`settings` are fields of `LoadSettings`."""
+def create_backend(spec: ModelSpec, weights: Mapping[str, Tensor], parameters: int = 0, **settings: Any) -> Backend:
+    """`parameters` counts the weights, before any is read. `settings` are `LoadSettings`."""
     asked = LoadSettings.checked(**settings)
     precision = asked.precision
     chosen = resolve_device(asked.device, needs_triton=precision != 32)
@@ -52,8 +53,9 @@ def create_backend(spec: ModelSpec, weights: Mapping[str, Tensor], **settings: A
 
     threads = asked.threads or default_threads()
     cost = StepCost.of(spec, STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
+    spare = spare_bytes(parameters, precision) if chosen == "cpu" else SHARED_KV_BYTES
     capacity = Capacity(
-        asked.max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, asked.kv_cache_mb, cost
+        asked.max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, asked.kv_cache_mb, cost, spare
     )
     try:
         if precision == 32:

@@ -14,7 +14,8 @@ PAGE_SIZE = 16
 """Positions in a page of the KV cache."""
 
 MEBIBYTE = 2**20
-DEFAULT_HOST_KV_BYTES = 1024 * MEBIBYTE
+SHARED_KV_BYTES = 1024 * MEBIBYTE
+"""By default, a host's KV cache holds this much, or more if one whole context needs it."""
 
 
 def pages_for(positions: int) -> int:
@@ -69,6 +70,8 @@ class Capacity:
     threads: int = 1
     kv_cache_mb: int | None = None
     cost: StepCost = field(default_factory=StepCost)
+    spare_bytes: int = SHARED_KV_BYTES
+    """The most that a host can spare for its KV cache."""
     cheap_rows: int = 0
     """A step of up to this many rows takes little longer than one. Asynchronous back ends say 0."""
     state_pages: int = 0
@@ -79,9 +82,12 @@ class Capacity:
         return self.max_batch + self.chunk_tokens
 
     def pages(
-        self, context: int, page_bytes: int, default_bytes: int = DEFAULT_HOST_KV_BYTES
+        self, context: int, page_bytes: int, default_bytes: int | None = None
     ) -> int:
         """The size of the KV pool: never more than a full batch of full contexts can use."""
+        if default_bytes is None:
+            one_context = pages_for(context) * page_bytes
+            default_bytes = min(self.spare_bytes, max(SHARED_KV_BYTES, one_context))
         allowed = self.kv_cache_mb * MEBIBYTE if self.kv_cache_mb else default_bytes
         if allowed < (least := (1 + self.state_pages) * page_bytes):
             raise DeviceError(

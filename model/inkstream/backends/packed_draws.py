@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inkstream.backends.interface import Step
-from inkstream.sampling.draw import MAX_LOGPROBS, Drawn
+from inkstream.options import MAX_LOGPROBS
+from inkstream.sampling.draw import Drawn
 
 DRAW_FIELDS = {
     "row": "i",

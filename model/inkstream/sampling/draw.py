@@ -14,8 +14,6 @@ from numpy.typing import NDArray
 ADJUSTMENT = np.dtype([("token", np.int32), ("penalty", np.float32), ("shift", np.float32)])
 """A token's logit becomes `(logit / penalty if logit > 0 else logit * penalty) + shift`."""
 
-MAX_LOGPROBS = 20
-
 NO_TOKEN = -1
 """Drawn when the logits are not finite numbers."""
 

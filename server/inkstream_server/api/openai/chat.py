@@ -17,7 +17,7 @@ from inkstream.chat.replies import (
 )
 from inkstream.errors import RequestError
 from inkstream.options import WHOLE
-from inkstream.sampling.draw import MAX_LOGPROBS
+from inkstream.options import MAX_LOGPROBS
 from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.chat_events import ChatEvents
 from inkstream_server.api.openai.answers import Envelope, Fields, error_chunk

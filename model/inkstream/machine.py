@@ -1,5 +1,6 @@
-"""How many threads this process can keep running at once."""
+"""The cores and the memory that this process may use, inside a container or not."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -20,9 +21,20 @@ def default_threads() -> int:
     return max(1, min([cores, *_quotas()]))
 
 
+def usable_memory() -> int:
+    """In bytes: all that the machine has, or the tightest limit of a control group."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for folder in _control_groups("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):  # v2, v1
+            with suppress(FileNotFoundError, PermissionError):
+                if (limit := (folder / name).read_text().strip()) != "max":
+                    limits.append(int(limit))
+    return min(limits)
+
+
 def _quotas() -> Iterator[int]:
     """The whole cores allowed by each control group above the process that sets a limit."""
-    for folder in _control_groups():
+    for folder in _control_groups("cpu"):
         for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # v2, v1
             with suppress(FileNotFoundError, PermissionError):
                 quota, period = " ".join((folder / name).read_text() for name in files).split()
@@ -30,11 +42,11 @@ def _quotas() -> Iterator[int]:
                     yield int(quota) // int(period)
 
 
-def _control_groups() -> Iterator[Path]:
+def _control_groups(controller: str) -> Iterator[Path]:
     with suppress(OSError):
         for line in MEMBERSHIPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                root = CGROUPS / "cpu" if controllers else CGROUPS
+            if not controllers or controller in controllers.split(","):
+                root = CGROUPS / controller if controllers else CGROUPS
                 group = PurePosixPath(path.lstrip("/"))
                 yield from (root / level for level in (group, *group.parents))

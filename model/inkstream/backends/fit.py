@@ -1,0 +1,27 @@
+"""Whether a model's weights fit the host's memory, and how much they leave for the KV cache."""
+
+from inkstream.backends.interface import MEBIBYTE
+from inkstream.errors import DeviceError
+from inkstream.machine import usable_memory
+from inkstream.settings import Precision
+
+BYTES_PER_WEIGHT: dict[Precision, float] = {32: 4, 16: 2, 8: 1.2}
+RUNTIME_BYTES = 450 * MEBIBYTE
+"""Python, its libraries, and a step's activations."""
+KV_SHARE = 0.75
+"""Of the rest. Requests need some too."""
+LEAST_KV_BYTES = 16 * MEBIBYTE
+
+
+def spare_bytes(parameters: int, precision: Precision) -> int:
+    """The most that the KV cache takes by default. A model that leaves nothing is refused."""
+    usable = usable_memory()
+    needs = {bits: RUNTIME_BYTES + size * parameters for bits, size in BYTES_PER_WEIGHT.items()}
+    fitting = [bits for bits, need in needs.items() if need + LEAST_KV_BYTES <= usable]
+    if precision not in fitting:
+        remedy = f"Set precision to {fitting[0]}" if fitting else "Use a smaller model"
+        raise DeviceError(
+            f"the model needs {needs[precision] / MEBIBYTE:,.0f} MB of memory at {precision} bits, "
+            f"and this process may use {usable // MEBIBYTE:,} MB. {remedy}"
+        )
+    return int(KV_SHARE * (usable - needs[precision]))
