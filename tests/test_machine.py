@@ -51,7 +51,10 @@ def test_the_tightest_quota_is_rounded_down(monkeypatch, tmp_path, memberships, 
     ("memberships", "files"),
     [
         ("0::/a/b\n", {"a/memory.max": "1000", "a/b/memory.max": "max"}),
-        (V1, {"memory/other/memory.limit_in_bytes": "1000", "memory/memory.limit_in_bytes": "2000"}),
+        (
+            V1,
+            {"memory/other/memory.limit_in_bytes": "1000", "memory/memory.limit_in_bytes": "2000"},
+        ),
     ],
 )
 def test_the_tightest_memory_limit_counts(monkeypatch, tmp_path, memberships, files):
@@ -62,7 +65,8 @@ def test_the_tightest_memory_limit_counts(monkeypatch, tmp_path, memberships, fi
 
 
 @pytest.mark.parametrize(
-    ("gigabytes", "context", "tokens"), [(16, 40_960, 40_960), (4, 40_960, 17_120), (16, 512, 9_360)]
+    ("gigabytes", "context", "tokens"),
+    [(16, 40_960, 40_960), (4, 40_960, 17_152), (16, 512, 9_360)],
 )
 def test_the_default_kv_cache_holds_a_whole_context_if_memory_allows(
     monkeypatch, gigabytes, context, tokens

@@ -4,6 +4,7 @@ import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from functools import cached_property, partial
+from math import prod
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Self
@@ -15,6 +16,7 @@ from inkstream.chat.reader import Reader
 from inkstream.chat.replies import Reply
 from inkstream.chat.turn import Chat
 from inkstream.checkpoints.checkpoint import read_checkpoint
+from inkstream.checkpoints.shapes import parameter_shapes
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
 from inkstream.errors import CheckpointError, RequestError
@@ -153,7 +155,8 @@ def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
     checkpoint = read_checkpoint(name)
     if asked.chat_template is not None:
         _replace_chat_template(checkpoint.tokenizer, asked.chat_template)
-    backend = create_backend(checkpoint.spec, checkpoint.weights, **settings)
+    parameters = sum(map(prod, parameter_shapes(checkpoint.spec).values()))
+    backend = create_backend(checkpoint.spec, checkpoint.weights, parameters, **settings)
     card = ModelCard(checkpoint.revision, checkpoint.sampling_defaults, checkpoint.slides)
     return LanguageModel(str(name), Engine(backend, checkpoint.tokenizer, asked.max_queue), card)
 

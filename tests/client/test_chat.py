@@ -43,7 +43,7 @@ def comparable(reply):
 def test_a_reply_is_the_librarys_whole_or_streamed(connect, served, options, reason):
     model, url = served
     token = model.tokenizer.raw.token_to_id
-    eager = {} if reason == "length" else {token("</think>"): 4.0, token("<|im_end|>"): 1.0}
+    eager = {} if reason == "length" else {token("</think>"): 2.5, token("<|im_end|>"): 1.0}
     options = {"seed": 1, "logit_bias": eager, **options}
     client, expected = connect(url), model.chat("Hi", **options)
     assert expected.finish_reason == reason

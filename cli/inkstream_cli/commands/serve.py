@@ -37,8 +37,9 @@ def serve(
         hosting.listen(listener)
         backend = loaded.engine.backend
         logger.info(
-            "Serving %s at %s (%s, %s back end, precision %d)",
+            "Serving %s at %s (%s, %s back end, precision %d, KV cache of %s tokens)",
             *(model, hosting.url_of(listener), backend.device, backend.name, backend.precision),
+            f"{loaded.engine.lengths.kv_tokens:,}",
         )
         with logging_in_background():
             server.run([listener])

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from inkstream.backends.cost import StepCost
 from inkstream.backends.cuda import probe
-from inkstream.backends.interface import SHARED_KV_BYTES, Backend, Capacity
 from inkstream.backends.fit import spare_bytes
+from inkstream.backends.interface import SHARED_KV_BYTES, Backend, Capacity
 from inkstream.backends.reference import ReferenceBackend
-from inkstream.machine import default_threads
 from inkstream.errors import DeviceError
+from inkstream.machine import default_threads
 from inkstream.settings import MAX_BATCH, Device, LoadSettings, Precision
 from inkstream.spec import ModelSpec
 
@@ -39,7 +39,9 @@ def resolve_device(device: Device, *, needs_triton: bool = False) -> str:
     return "cpu"
 
 
-def create_backend(spec: ModelSpec, weights: Mapping[str, Tensor], parameters: int = 0, **settings: Any) -> Backend:
+def create_backend(
+    spec: ModelSpec, weights: Mapping[str, Tensor], parameters: int = 0, **settings: Any
+) -> Backend:
     """`parameters` counts the weights, before any is read. `settings` are `LoadSettings`."""
     asked = LoadSettings.checked(**settings)
     precision = asked.precision
@@ -55,7 +57,12 @@ def create_backend(spec: ModelSpec, weights: Mapping[str, Tensor], parameters: i
     cost = StepCost.of(spec, STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
     spare = spare_bytes(parameters, precision) if chosen == "cpu" else SHARED_KV_BYTES
     capacity = Capacity(
-        asked.max_batch or MAX_BATCH[chosen], CHUNK_TOKENS[chosen], threads, asked.kv_cache_mb, cost, spare
+        asked.max_batch or MAX_BATCH[chosen],
+        CHUNK_TOKENS[chosen],
+        threads,
+        asked.kv_cache_mb,
+        cost,
+        spare,
     )
     try:
         if precision == 32:

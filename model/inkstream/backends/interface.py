@@ -15,7 +15,7 @@ PAGE_SIZE = 16
 
 MEBIBYTE = 2**20
 SHARED_KV_BYTES = 1024 * MEBIBYTE
-"""By default, a host's KV cache holds this much, or more if one whole context needs it."""
+"""A host's default KV cache has this size, or one context and a batch's states if more."""
 
 
 def pages_for(positions: int) -> int:
@@ -81,13 +81,11 @@ class Capacity:
     def max_rows(self) -> int:
         return self.max_batch + self.chunk_tokens
 
-    def pages(
-        self, context: int, page_bytes: int, default_bytes: int | None = None
-    ) -> int:
+    def pages(self, context: int, page_bytes: int, default_bytes: int | None = None) -> int:
         """The size of the KV pool: never more than a full batch of full contexts can use."""
         if default_bytes is None:
-            one_context = pages_for(context) * page_bytes
-            default_bytes = min(self.spare_bytes, max(SHARED_KV_BYTES, one_context))
+            wanted = pages_for(context) + self.max_batch * self.state_pages
+            default_bytes = min(self.spare_bytes, max(SHARED_KV_BYTES, wanted * page_bytes))
         allowed = self.kv_cache_mb * MEBIBYTE if self.kv_cache_mb else default_bytes
         if allowed < (least := (1 + self.state_pages) * page_bytes):
             raise DeviceError(

@@ -16,8 +16,7 @@ from inkstream.chat.replies import (
     TextDelta,
 )
 from inkstream.errors import RequestError
-from inkstream.options import WHOLE
-from inkstream.options import MAX_LOGPROBS
+from inkstream.options import MAX_LOGPROBS, WHOLE
 from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.chat_events import ChatEvents
 from inkstream_server.api.openai.answers import Envelope, Fields, error_chunk

@@ -7,8 +7,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from inkstream.chat.messages import MAX_TOOLS, ReasoningEffort, ToolName
 from inkstream.errors import RequestError
-from inkstream.options import WHOLE
-from inkstream.sampling.draw import MAX_LOGPROBS
+from inkstream.options import MAX_LOGPROBS, WHOLE
 from inkstream_server.api.bodies import Body, NeutralValues
 from inkstream_server.api.openai.foreign_fields import HARMLESS
 from inkstream_server.api.openai.requests import Ceiling
