@@ -140,7 +140,7 @@ def test_a_stopped_reply_stays_in_the_conversation(page, server):
     assert said(say(page, "2")) == ["1", begun, "2"]
 
 
-@pytest.mark.parametrize("language", ["curl"])
+@pytest.mark.parametrize("language", ["curl", "Python"])
 def test_a_schema_shapes_the_reply_and_the_snippet_repeats_it(page, server, language):
     schema = {"properties": {"ok": {"type": "boolean"}}, "required": ["ok"], "type": "object"}
     page.get_by_label("JSON schema").fill(json.dumps(schema))
