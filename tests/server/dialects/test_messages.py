@@ -4,7 +4,7 @@ import json
 
 import anthropic
 import pytest
-from anthropic.types import ErrorResponse, MessageTokensCount
+from anthropic.types import ErrorResponse, MessageTokensCount, ModelInfo
 
 from tests.support.dialects import CALL, CITY, THOUGHT, TWO_CALLS, checked_answer, checked_events
 
@@ -192,7 +192,7 @@ def test_the_tool_runner_of_the_sdk_does_without_a_thread(script, sdk):
 
 
 def test_the_sdk_lists_the_model(sdk):
-    assert [model.id for model in sdk.models.list()] == ["tiny"]
+    assert [ModelInfo.model_validate(model.to_dict()).id for model in sdk.models.list()] == ["tiny"]
 
 
 def said(*blocks, role="user"):
@@ -212,6 +212,7 @@ def said(*blocks, role="user"):
         ({"tools": [{"type": "web_search_20250305", "name": "a"}]}, "web_search_20250305"),
         ({"tool_choice": {"type": "tool"}}, "needs a name"),
         ({"tool_choice": {"type": "any"}}, "no tools"),
+        ({"thread": {"type": "continue", "previous_message_id": "msg_1"}}, "thread"),
         ({"mcp_servers": [{}]}, "mcp_servers"),
         ({"logprobs": 1}, "logprobs"),
         ({"max_token": 1}, "did you mean 'max_tokens'"),
