@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inkstream_server.http import budget, streaming
+from inkstream_server.api import streaming
+from inkstream_server.http import budget
 from inkstream_server.settings import (
     MAX_HEAD_BYTES,
     MAX_JSON_DEPTH,

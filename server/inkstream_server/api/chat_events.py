@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from inkstream.chat.replies import Delta, Reply
 from inkstream.results import Completion, Token
-from inkstream_server.http.streaming import Events, EventStream
+from inkstream_server.api.streaming import Events, EventStream
 from inkstream_server.serving.chat_job import ChatJob
 
 

@@ -6,8 +6,8 @@ from msgspec import Raw, Struct
 from inkstream.results import Alternative, Completion, Token
 from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.bodies import OptionsBody, TextOrIds
+from inkstream_server.api.streaming import MAY_STREAM, Events, EventStream
 from inkstream_server.http.errors import HttpError, error_body
-from inkstream_server.http.streaming import MAY_STREAM, Events, EventStream
 from inkstream_server.http.wire import JsonResponse, encode, event
 from inkstream_server.serving.service import CurrentService
 from inkstream_server.serving.workers import off_loop

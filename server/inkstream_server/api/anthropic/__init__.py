@@ -6,8 +6,8 @@ from pydantic import BaseModel
 from inkstream_server.api.anthropic.answers import Answer, MessageEvents
 from inkstream_server.api.anthropic.errors import MessagesError, error_body
 from inkstream_server.api.anthropic.requests import MessagesBody
+from inkstream_server.api.streaming import MAY_STREAM
 from inkstream_server.http.errors import Dialect, spell_params
-from inkstream_server.http.streaming import MAY_STREAM
 from inkstream_server.http.wire import JsonResponse
 from inkstream_server.serving.service import CurrentService
 from inkstream_server.serving.workers import off_loop

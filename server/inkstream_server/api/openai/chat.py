@@ -21,8 +21,8 @@ from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.chat_events import ChatEvents
 from inkstream_server.api.openai.answers import Envelope, Fields, error_chunk
 from inkstream_server.api.openai.requests import GenerationBody
+from inkstream_server.api.streaming import MAY_STREAM
 from inkstream_server.http.errors import HttpError, spell_params
-from inkstream_server.http.streaming import MAY_STREAM
 from inkstream_server.serving.chat_job import ChatJob
 from inkstream_server.serving.service import CurrentService
 from inkstream_server.serving.workers import off_loop

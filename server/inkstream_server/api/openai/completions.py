@@ -15,8 +15,8 @@ from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.bodies import Ids, Text, TextOrIds, shape_of
 from inkstream_server.api.openai.answers import Envelope, Fields, error_chunk
 from inkstream_server.api.openai.requests import GenerationBody
+from inkstream_server.api.streaming import MAY_STREAM, Events, EventStream
 from inkstream_server.http.errors import HttpError, spell_params
-from inkstream_server.http.streaming import MAY_STREAM, Events, EventStream
 from inkstream_server.serving.job import EncodedPrompt
 from inkstream_server.serving.service import CurrentService
 from inkstream_server.serving.workers import off_loop

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 
 from inkstream_server.api.openai.responses.answers import Answer, ResponseEvents, echo_of
 from inkstream_server.api.openai.responses.requests import ResponsesBody
+from inkstream_server.api.streaming import MAY_STREAM
 from inkstream_server.http.errors import spell_params
-from inkstream_server.http.streaming import MAY_STREAM
 from inkstream_server.http.wire import JsonResponse
 from inkstream_server.serving.service import CurrentService
 from inkstream_server.serving.workers import off_loop
