@@ -51,4 +51,6 @@ def activate(wide: Tensor, spec: MlpSpec) -> Tensor:
             gate = relu(gate)
         case "silu":
             gate = silu(gate)
+        case "sigmoid":
+            gate = torch.sigmoid(gate)
     return gate * wide[..., spec.width :] if spec.gated else gate

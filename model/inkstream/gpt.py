@@ -30,7 +30,7 @@ class CausalSelfAttention(nn.Module):
     def __init__(self, config: GptConfig, layer: int = 0) -> None:
         super().__init__()
         self.config = config
-        self.spec = layer_spec_of(config, layer).mixer
+        self.spec = layer_spec_of(config, layer).attention
         qkv_width = config.query_width + 2 * config.key_width
         self.qkv = nn.Linear(config.dimension, qkv_width, bias=config.qkv_bias)
         self.q_norm = _norm(config, config.head_size) if config.qk_norm else nn.Identity()

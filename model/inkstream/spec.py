@@ -5,11 +5,16 @@ Layers need not be alike. Back ends read only this, and find the weights under t
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from inkstream.config import GptConfig, NormKind, RotaryScaling
 
-Activation = Literal["gelu", "tanh_gelu", "relu", "silu"]
+Activation = Literal["gelu", "tanh_gelu", "relu", "silu", "sigmoid"]
+
+STRIP = 16
+"""A delta rule's keys and values come in multiples of this size."""
+L2_EPSILON = 1e-6
+"""A delta rule adds it to the squared length of a query or a key."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class AttentionSpec:
     window: int | None = None  # a query sees only this many positions, its own included
     value_norm: bool = False  # each value head gets an RMS norm with `qk_norm`'s epsilon, no weight
     kv_layer: int | None = None  # an earlier layer, whose keys and values this one reads as its own
+    gated: bool = False  # before the projection, the heads are multiplied by sigmoid(gate(x))
 
     def __post_init__(self) -> None:
         # Kernels index memory by these without checking.
@@ -65,6 +71,77 @@ class AttentionSpec:
 
 
 @dataclass(frozen=True)
+class ConvolutionSpec:
+    """A short causal convolution of each channel: a product [b | c | x] becomes c * conv(b * x)."""
+
+    width: int
+    taps: int
+    bias: bool
+
+    def __post_init__(self) -> None:
+        _require_counts(taps=self.taps)
+
+    @property
+    def channels(self) -> int:
+        return self.width
+
+    @property
+    def input_width(self) -> int:
+        return 3 * self.width
+
+
+@dataclass(frozen=True)
+class DeltaRuleSpec:
+    """The gated delta rule, in which each head keeps a matrix M from keys to values.
+
+    From a product [q | k | v | z | b | a], the first three pass a short causal convolution and a
+    SiLU, and q and k get unit length. Then at each position:
+
+        M *= exp(-rate * softplus(a + bias))
+        M += outer(k, sigmoid(b) * (v - k M))
+        output = rms_norm(q M / sqrt(key_size)) * silu(z)
+    """
+
+    heads: int
+    key_heads: int
+    key_size: int
+    value_size: int
+    taps: int
+    epsilon: float
+    bias: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        sizes = {"key_size": self.key_size, "value_size": self.value_size}
+        _require_counts(heads=self.heads, key_heads=self.key_heads, taps=self.taps, **sizes)
+        if self.heads % self.key_heads:
+            raise ValueError(f"heads {self.heads} must divide by key heads {self.key_heads}")
+        if self.key_size % STRIP or self.value_size % STRIP:
+            raise ValueError(f"a delta rule's head sizes must divide by {STRIP}, got {sizes}")
+
+    @property
+    def width(self) -> int:
+        return self.heads * self.value_size
+
+    @property
+    def channels(self) -> int:
+        return 2 * self.key_heads * self.key_size + self.width
+
+    @property
+    def input_width(self) -> int:
+        return self.channels + self.width + 2 * self.heads
+
+
+RecurrentSpec = ConvolutionSpec | DeltaRuleSpec
+"""A mixer that carries a state of fixed size, where attention keeps every position."""
+
+
+def _require_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if type(count) is not int or count < 1:
+            raise ValueError(f"{name} must be a positive integer, got {count!r}")
+
+
+@dataclass(frozen=True)
 class MlpSpec:
     width: int
     activation: Activation
@@ -78,7 +155,7 @@ class LayerSpec:
     """x += post_norm(mixer(mixer_norm(x))), and then x += post_norm(mlp(mlp_norm(x)))."""
 
     mixer_norm: NormSpec
-    mixer: AttentionSpec
+    mixer: AttentionSpec | RecurrentSpec
     mlp_norm: NormSpec
     mlp: MlpSpec
     post_norm: NormSpec | None = None
@@ -87,6 +164,12 @@ class LayerSpec:
     def __post_init__(self) -> None:
         if self.scaled and not self.post_norm:
             raise ValueError("a scaled layer needs a post_norm")
+
+    @property
+    def attention(self) -> AttentionSpec:
+        """The mixer of a layer that is known to attend."""
+        assert isinstance(self.mixer, AttentionSpec)
+        return self.mixer
 
 
 @dataclass(frozen=True)
@@ -119,10 +202,22 @@ class ModelSpec:
     def __post_init__(self) -> None:
         for index, layer in enumerate(self.layers):
             mixer = layer.mixer
-            if mixer.kv_layer is not None:
-                owner = self.layers[:index][mixer.kv_layer].mixer
-                if (owner.stored_heads, owner.head_size) != (mixer.key_heads, mixer.head_size):
+            if isinstance(mixer, AttentionSpec) and mixer.kv_layer is not None:
+                stored = self.kv_shapes[:index][mixer.kv_layer]
+                if stored != (mixer.key_heads, mixer.head_size):
                     raise ValueError(f"layer {index} cannot read layer {mixer.kv_layer}'s keys")
+
+    @property
+    def attentions(self) -> list[AttentionSpec]:
+        return [each.mixer for each in self.layers if isinstance(each.mixer, AttentionSpec)]
+
+    @property
+    def kv_shapes(self) -> list[tuple[int, int]]:
+        """For each layer, the key heads that it keeps in the KV cache, and their size."""
+        return [
+            (mixer.stored_heads, mixer.head_size) if isinstance(mixer, AttentionSpec) else (0, 0)
+            for mixer in (layer.mixer for layer in self.layers)
+        ]
 
 
 def spec_of(config: GptConfig) -> ModelSpec:

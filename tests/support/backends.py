@@ -51,13 +51,20 @@ def random_ids(count, seed=0):
 def logits_of(backend, ids, lengths=(LONGEST_SPAN,)):
     """The logits [T, V] after each of `ids`, fed in spans of these lengths in turn."""
     pages = list(reversed(range(pages_for(len(ids)))))
+    state = state_of(backend, 0)
     rows, start, lengths = [], 0, cycle(lengths)
     while tokens := ids[start : start + next(lengths)]:
         draws = [Draw(backend.vocab_size)] * len(tokens)
-        backend.launch(Step([Span(tokens, start, pages)], list(range(len(tokens))), draws))()
+        backend.launch(Step([Span(tokens, start, pages, state)], list(range(len(tokens))), draws))()
         rows.append(backend.logits().cpu())
         start += len(tokens)
     return torch.cat(rows)
+
+
+def state_of(backend, index):
+    """Pages for the state of one of several sequences, from the end of the pool."""
+    size = backend.capacity.state_pages
+    return [backend.pages - 1 - index * size - page for page in range(size)]
 
 
 def constant_backend(row, **settings):

@@ -35,6 +35,9 @@ def save_random(folder, kind="gpt2", *, dtype=torch.float32, max_shard_size="1GB
             if kind.startswith("gemma4") and "q_norm" in name:
                 parameter *= len(parameter) ** -0.5  # Gemma 4 learns its attention's scale here
             parameter.data = parameter.data.to(dtype)  # not `model.to`, which rounds buffers too
+        for name, parameter in model.named_parameters():
+            if name.endswith("A_log"):
+                parameter.uniform_(-5, 0)  # or else a delta rule forgets within a few tokens
         for name, buffer in model.named_buffers():
             if name.endswith("layer_scalar"):
                 buffer.uniform_(0.5, 1.5)

@@ -52,6 +52,23 @@ FAMILIES = {
         "vocab_size_per_layer_input": 257,
     },
     "gemma4_unified_text": {**_GEMMA4, "attention_k_eq_v": True, "num_global_key_value_heads": 1},
+    "lfm2": {
+        "hidden_size": 40,
+        "num_hidden_layers": 3,
+        "full_attn_idxs": [1],
+        "conv_bias": True,
+        "block_multiple_of": 8,
+    },
+    "qwen3_5_text": {
+        "head_dim": 32,
+        "rms_norm_eps": 0.05,
+        "num_hidden_layers": 3,
+        "full_attention_interval": 2,
+        "linear_num_value_heads": 4,
+        "linear_num_key_heads": 2,
+        "linear_key_head_dim": 80,
+        "linear_value_head_dim": 48,
+    },
 }
 """By `model_type`: the settings that turn on all that is particular to it."""
 

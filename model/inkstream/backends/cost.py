@@ -6,12 +6,14 @@ A budget that is counted and not timed makes scheduling the same on every run.
 from dataclasses import dataclass
 from typing import Self
 
-from inkstream.spec import AttentionSpec, LayerSpec, ModelSpec
+from inkstream.spec import AttentionSpec, DeltaRuleSpec, LayerSpec, ModelSpec
 
 ATTENTION_OVERHEAD = 1.6
 """How much longer a multiply-add takes in attention than in a matrix product."""
 READ_COST = 10
 """The multiply-adds that take as long as reading one key or value from memory."""
+STATE_COST = 8
+"""The multiply-adds that take as long as moving on one number of a delta rule's state."""
 FEWEST_ROWS = 32
 """With fewer rows than this, a step would spend much of its time waiting for the weights."""
 
@@ -35,7 +37,7 @@ class StepCost:
         row = sum(_weights(layer, spec.dimension) for layer in spec.layers)
         if spec.layer_inputs:
             row += 3 * len(spec.layers) * spec.layer_inputs.width * spec.dimension
-        mixers = [layer.mixer for layer in spec.layers]
+        mixers = spec.attentions
         windows = tuple(
             (window, *_attention([each for each in mixers if each.window == window]))
             for window in {each.window for each in mixers if each.window}
@@ -62,5 +64,10 @@ def _attention(mixers: list[AttentionSpec]) -> tuple[int, int]:
 
 def _weights(layer: LayerSpec, dimension: int) -> int:
     mixer, mlp = layer.mixer, layer.mlp
-    heads = (1 + mixer.projection) * mixer.heads + 2 * mixer.stored_heads
-    return dimension * (heads * mixer.head_size + (2 + mlp.gated) * mlp.width)
+    if isinstance(mixer, AttentionSpec):
+        heads = (1 + mixer.gated + mixer.projection) * mixer.heads + 2 * mixer.stored_heads
+        width = heads * mixer.head_size
+    else:
+        width = mixer.input_width + mixer.width
+    state = mixer.key_size * mixer.width if isinstance(mixer, DeltaRuleSpec) else 0
+    return dimension * (width + (2 + mlp.gated) * mlp.width) + STATE_COST * state

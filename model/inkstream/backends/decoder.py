@@ -1,10 +1,10 @@
 """The inference pass, written once over the few operations that each back end supplies.
 
-A step's rows are the tokens of all its spans, end to end. Only `attend` knows which rows belong
+A step's rows are the tokens of all its spans, end to end. Only the mixers know which rows belong
 together. A back end may run the pass at every step, or record it once and replay it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -12,7 +12,16 @@ import torch
 from torch import Tensor
 
 from inkstream.positions import sinusoids
-from inkstream.spec import AttentionSpec, LayerInputSpec, MlpSpec, ModelSpec, NormSpec
+from inkstream.spec import (
+    AttentionSpec,
+    ConvolutionSpec,
+    DeltaRuleSpec,
+    LayerInputSpec,
+    MlpSpec,
+    ModelSpec,
+    NormSpec,
+    RecurrentSpec,
+)
 
 Rows = TypeVar("Rows")
 """A back end's own form of activations [rows, width]."""
@@ -49,10 +58,30 @@ class Attention:
     key_norm: Norm | None
 
 
+@dataclass(frozen=True)
+class Convolution:
+    """If `gated`, the whole of a `ConvolutionSpec`. Or else of the first columns, with a SiLU."""
+
+    layer: int
+    filters: Tensor  # [taps, channels], with the newest position's last
+    bias: Tensor | None
+    gated: bool
+
+
+@dataclass(frozen=True)
+class DeltaRule:
+    spec: DeltaRuleSpec
+    layer: int
+    convolution: Convolution
+    rates: Tensor  # [heads]
+    step_bias: Tensor  # [heads]
+    gain: Tensor  # [value size], of the norm
+
+
 class Operations(Protocol[Rows, Matrix]):
     """An operation adds its result to `residual` if it is given one, and may do so in place.
 
-    Any other result of `linear` or `attend` has been read by the time that the same operation
+    Any other result of a product or a mixer has been read by the time that the same operation
     next runs without a residual, so its memory can be used again.
     """
 
@@ -70,6 +99,12 @@ class Operations(Protocol[Rows, Matrix]):
     def linear(self, x: Rows, layer: Linear[Matrix], residual: Rows | None = None) -> Rows: ...
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows: ...
+
+    def convolve(self, x: Rows, layer: Convolution) -> Rows:
+        """Like `recur`, this moves on the layer's part of each span's state."""
+
+    def recur(self, x: Rows, qkv: Rows, layer: DeltaRule) -> Rows:
+        """`qkv` is the convolution of the product `x`."""
 
     def add_normed(self, x: Rows, norm: Norm, residual: Rows, scale: Tensor | None = None) -> Rows:
         """`residual` plus the norm of a product `x`, all times the one number in `scale`."""
@@ -95,10 +130,16 @@ class _LayerInput(Generic[Matrix]):
 
 
 @dataclass(frozen=True)
-class _Block(Generic[Matrix]):
-    qkv: Linear[Matrix]
-    attention: Attention
+class _Mixer(Generic[Matrix]):
+    input: Linear[Matrix]
+    core: Attention | Convolution | DeltaRule
     proj: Linear[Matrix] | None
+    gate: Linear[Matrix] | None = None
+
+
+@dataclass(frozen=True)
+class _Block(Generic[Matrix]):
+    mixer: _Mixer[Matrix]
     fc1: Linear[Matrix]
     fc2: Linear[Matrix]
     post_ln1: Norm | None
@@ -129,20 +170,41 @@ class Decoder(Generic[Rows, Matrix]):
                 matrix, place(weights[f"{name}.bias"]) if bias else None, norm, activation
             )
 
+        def attending(index: int, own: AttentionSpec, ln1: Norm | None) -> _Mixer[Matrix]:
+            name, stores = f"blocks.{index}.attn", own.kv_layer is None
+            gate = MlpSpec(own.heads * own.head_size, "sigmoid", False, own.qkv_bias)
+            return _Mixer(
+                linear(f"{name}.{'qkv' if stores else 'q'}", own.qkv_bias, ln1),
+                Attention(
+                    own,
+                    index if own.kv_layer is None else own.kv_layer,
+                    norm(f"{name}.q_norm", own.qk_norm),
+                    norm(f"{name}.k_norm", own.qk_norm if stores else None),
+                ),
+                linear(f"{name}.proj", own.projection_bias) if own.projection else None,
+                linear(f"{name}.gate", gate.bias, ln1, gate) if own.gated else None,
+            )
+
+        def recurrent(index: int, own: RecurrentSpec, ln1: Norm | None) -> _Mixer[Matrix]:
+            name, core = f"blocks.{index}.recurrent", None
+            filters = place(weights[f"{name}.conv.weight"][:, 0].T)
+            bias = place(weights[f"{name}.conv.bias"]) if own.bias else None
+            convolution = Convolution(index, filters, bias, gated=isinstance(own, ConvolutionSpec))
+            if isinstance(own, DeltaRuleSpec):
+                log_rates, step_bias, gain = (
+                    place(weights[f"{name}.{part}"]) for part in ("A_log", "dt_bias", "norm.weight")
+                )
+                core = DeltaRule(own, index, convolution, log_rates.exp(), step_bias, gain)
+            first, last = linear(f"{name}.input", own.bias, ln1), linear(f"{name}.proj", own.bias)
+            return _Mixer(first, core or convolution, last)
+
         def block(index: int) -> _Block[Matrix]:
             name, layer = f"blocks.{index}", spec.layers[index]
-            mixer, mlp = layer.mixer, layer.mlp
-            stores = mixer.kv_layer is None
-            qkv = f"{name}.attn.{'qkv' if stores else 'q'}"
+            mixer, mlp, ln1 = layer.mixer, layer.mlp, norm(f"{name}.ln1", layer.mixer_norm)
             return _Block(
-                linear(qkv, mixer.qkv_bias, norm(f"{name}.ln1", layer.mixer_norm)),
-                Attention(
-                    mixer,
-                    index if mixer.kv_layer is None else mixer.kv_layer,
-                    norm(f"{name}.attn.q_norm", mixer.qk_norm),
-                    norm(f"{name}.attn.k_norm", mixer.qk_norm if stores else None),
-                ),
-                linear(f"{name}.attn.proj", mixer.projection_bias) if mixer.projection else None,
+                attending(index, mixer, ln1)
+                if isinstance(mixer, AttentionSpec)
+                else recurrent(index, mixer, ln1),
                 linear(f"{name}.mlp.fc1", mlp.bias, norm(f"{name}.ln2", layer.mlp_norm), mlp),
                 linear(f"{name}.mlp.fc2", mlp.bias),
                 norm(f"{name}.post_ln1", layer.post_norm),
@@ -190,14 +252,9 @@ class Decoder(Generic[Rows, Matrix]):
         x = ops.embed("stream", *embedding)
         first = ops.embed("first", *embedding) if self._layer_inputs else x
         for index, block in enumerate(self._blocks):
-            # Past the last attention, rows no longer affect each other: drop those nobody reads.
+            # Past the last mixer, rows no longer affect each other: drop those nobody reads.
             keep = ops.keep_drawn if block is self._blocks[-1] else lambda rows: rows
-            qkv = ops.linear(x, block.qkv)
-            if block.proj:
-                mixed = keep(ops.attend(qkv, block.attention))
-                x = self._add(mixed, block.proj, block.post_ln1, keep(x))
-            else:
-                x = keep(ops.attend(qkv, block.attention, x))
+            x = self._mix(x, block.mixer, block.post_ln1, keep)
             last, hidden = (block.fc2, block.post_ln2), ops.linear(x, block.fc1)
             if self._layer_inputs:
                 x, own = self._add(hidden, *last, x), self._layer_inputs[index]
@@ -206,6 +263,25 @@ class Decoder(Generic[Rows, Matrix]):
                 last, hidden = (own.proj, own.post_norm), ops.gate(ops.linear(x, own.gate), vectors)
             x = self._add(hidden, *last, x, block.scale)
         return ops.linear(x, self._head)
+
+    def _mix(
+        self, x: Rows, mixer: _Mixer[Matrix], post_norm: Norm | None, keep: Callable[[Rows], Rows]
+    ) -> Rows:
+        """The residual stream after a layer's first branch."""
+        ops, core = self._ops, mixer.core
+        product = ops.linear(x, mixer.input)
+        if isinstance(core, Convolution):
+            mixed = ops.convolve(product, core)
+        elif isinstance(core, DeltaRule):
+            mixed = ops.recur(product, ops.convolve(product, core.convolution), core)
+        else:
+            mixed = ops.attend(product, core, None if mixer.proj else x)
+        if mixer.proj is None:
+            return keep(mixed)
+        mixed, x = keep(mixed), keep(x)
+        if mixer.gate:
+            mixed = ops.gate(ops.linear(x, mixer.gate), mixed)
+        return self._add(mixed, mixer.proj, post_norm, x)
 
     def _add(
         self,

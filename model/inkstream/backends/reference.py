@@ -1,6 +1,7 @@
 """The float32 back end in plain torch: slow, simple, and the measure of the others' accuracy."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from math import prod
 
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm, linear, rms_norm
 
-from inkstream.backends.decoder import Attention, Decoder, Linear, Norm
+from inkstream.backends.decoder import Attention, Convolution, Decoder, DeltaRule, Linear, Norm
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step
+from inkstream.backends.reference_state import ReferenceState
+from inkstream.backends.state import StateLayout, split_pages
 from inkstream.functional import activate, causal_attention, split_heads
 from inkstream.positions import rotate, rotations
 from inkstream.sampling.draw import Drawn
@@ -26,16 +29,21 @@ class ReferenceBackend:
         self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, device: str
     ) -> None:
         self.context, self.vocab_size = spec.context, spec.vocab_size
-        self.capacity = capacity
         self.device = device
-        shapes = [(layer.mixer.stored_heads, layer.mixer.head_size) for layer in spec.layers]
-        self.pages = capacity.pages(spec.context, 2 * PAGE_SIZE * sum(map(prod, shapes)) * 4)
-        self._kv = [torch.empty(2, self.pages * PAGE_SIZE, *each, device=device) for each in shapes]
+        shapes = [(2, PAGE_SIZE, *each) for each in spec.kv_shapes]
+        layout = StateLayout(spec, 4 * sum(map(prod, shapes)))
+        self.capacity = capacity = replace(capacity, state_pages=layout.pages)
+        self.pages = capacity.pages(spec.context, layout.page_bytes)
+        self._pool = torch.empty(self.pages, layout.page_bytes // 4, device=device)
+        self._kv = [each.transpose(0, 1) for each in split_pages(self._pool, shapes)]
+        self._state = ReferenceState(layout, self._pool)
         self._decoder: Decoder[Tensor, Tensor] = Decoder(self, spec, weights)
 
     def launch(self, step: Step) -> Callable[[], list[Drawn]]:
         torch.set_num_threads(self.capacity.threads)  # a setting of the calling thread
         self._step = step
+        for source, target in step.copies:
+            self._pool[target] = self._pool[source]
         self._slots = [self._slots_of(span) for span in step.spans]
         self._positions = self._indices(
             [span.start + offset for span in step.spans for offset in range(len(span.tokens))]
@@ -78,20 +86,27 @@ class ReferenceBackend:
         spans, kv = self._step.spans, self._kv[layer.layer]
         if layer.spec.stored_heads:
             written = [slots[span.start :] for span, slots in zip(spans, self._slots, strict=True)]
-            kv[:, torch.cat(written)] = torch.stack([keys, values]).transpose(1, 2)
+            pages, places = torch.cat(written).T
+            kv[:, pages, places] = torch.stack([keys, values]).transpose(1, 2)
         mixed, window = [], layer.spec.window
         for own_queries, slots in zip(
             queries.split([len(span.tokens) for span in spans], dim=1), self._slots, strict=True
         ):
             if window:
                 slots = slots[-(own_queries.shape[1] + window - 1) :]
-            keys, values = kv[:, None, slots].transpose(2, 3)  # [1, H, P + T, D]
+            keys, values = kv[:, None, slots[:, 0], slots[:, 1]].transpose(2, 3)  # [1, H, P + T, D]
             mixed.append(
                 causal_attention(own_queries[None], keys, values, layer.spec.scale, window=window)[
                     0
                 ]
             )
         return torch.cat(mixed) if residual is None else residual + torch.cat(mixed)
+
+    def convolve(self, x: Tensor, layer: Convolution) -> Tensor:
+        return self._each_span(partial(self._state.convolve, layer=layer), x)
+
+    def recur(self, x: Tensor, qkv: Tensor, layer: DeltaRule) -> Tensor:
+        return self._each_span(partial(self._state.recur, layer=layer), x, qkv)
 
     def add_normed(
         self, x: Tensor, norm: Norm, residual: Tensor, scale: Tensor | None = None
@@ -105,6 +120,11 @@ class ReferenceBackend:
     def keep_drawn(self, x: Tensor) -> Tensor:
         return x[self._indices(self._step.drawn_rows)]
 
+    def _each_span(self, operation: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        lengths = [len(span.tokens) for span in self._step.spans]
+        parts = (each.split(lengths) for each in inputs)
+        return torch.cat(list(map(operation, self._step.spans, *parts)))
+
     def _norm(self, x: Tensor, norm: Norm | None) -> Tensor:
         if norm is None:
             return x
@@ -114,9 +134,10 @@ class ReferenceBackend:
         return y if norm.bias is None else y + norm.bias
 
     def _slots_of(self, span: Span) -> Tensor:
-        """Where each position up to the span's end lives in the pool."""
+        """For each position up to the span's end, its page and its place there."""
         positions = torch.arange(span.start + len(span.tokens), device=self.device)
-        return self._indices(span.pages)[positions // PAGE_SIZE] * PAGE_SIZE + positions % PAGE_SIZE
+        pages = self._indices(span.pages)[positions // PAGE_SIZE]
+        return torch.stack([pages, positions % PAGE_SIZE], dim=1)
 
     def _indices(self, values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int64, device=self.device)

@@ -12,10 +12,12 @@ from inkstream.checkpoints.families.family import Family, refuse_settings
 from inkstream.checkpoints.families.gemma3 import GEMMA3
 from inkstream.checkpoints.families.gemma4 import GEMMA4
 from inkstream.checkpoints.families.gpt2 import GPT2
+from inkstream.checkpoints.families.lfm2 import LFM2
 from inkstream.checkpoints.families.llama import LLAMA
 from inkstream.checkpoints.families.mistral import MISTRAL
 from inkstream.checkpoints.families.phi3 import PHI3
 from inkstream.checkpoints.families.qwen import QWEN2, QWEN3
+from inkstream.checkpoints.families.qwen3_5 import QWEN3_5
 from inkstream.checkpoints.families.smollm3 import SMOLLM3
 from inkstream.checkpoints.files import CONFIG, GENERATION_CONFIG, reading
 from inkstream.checkpoints.lora import Lora
@@ -39,6 +41,7 @@ FAMILIES = {
     "gemma4_unified": GEMMA4.as_multimodal(),
     "gemma4_unified_text": GEMMA4,
     "gpt2": GPT2,
+    "lfm2": LFM2,
     "llama": LLAMA,
     "ministral": MISTRAL,
     "ministral3": MISTRAL,
@@ -47,6 +50,8 @@ FAMILIES = {
     "phi3": PHI3,
     "qwen2": QWEN2,
     "qwen3": QWEN3,
+    "qwen3_5": QWEN3_5.as_multimodal(),
+    "qwen3_5_text": QWEN3_5,
     "smollm3": SMOLLM3,
     MODEL_TYPE: NATIVE,
 }

@@ -2,7 +2,15 @@
 
 import torch
 
-from inkstream.spec import AttentionSpec, LayerInputSpec, LayerSpec, ModelSpec, NormSpec
+from inkstream.spec import (
+    AttentionSpec,
+    DeltaRuleSpec,
+    LayerInputSpec,
+    LayerSpec,
+    ModelSpec,
+    NormSpec,
+    RecurrentSpec,
+)
 
 Shapes = dict[str, torch.Size]
 
@@ -23,10 +31,14 @@ def parameter_shapes(spec: ModelSpec) -> Shapes:
 
 
 def _layer(name: str, layer: LayerSpec, width: int) -> Shapes:
-    mlp = layer.mlp
+    mixer, mlp = layer.mixer, layer.mlp
     shapes = (
         _norm(f"{name}.ln1", layer.mixer_norm, width)
-        | _attention(f"{name}.attn", layer.mixer, width)
+        | (
+            _attention(f"{name}.attn", mixer, width)
+            if isinstance(mixer, AttentionSpec)
+            else _recurrent(f"{name}.recurrent", mixer, width)
+        )
         | _norm(f"{name}.ln2", layer.mlp_norm, width)
         | _linear(f"{name}.mlp.fc1", mlp.width * (2 if mlp.gated else 1), width, mlp.bias)
         | _linear(f"{name}.mlp.fc2", width, mlp.width, mlp.bias)
@@ -58,8 +70,23 @@ def _attention(name: str, attention: AttentionSpec, width: int) -> Shapes:
     if norm := attention.qk_norm:
         for part in parts[:2]:
             shapes |= _norm(f"{name}.{part}_norm", norm, size)
+    if attention.gated:
+        shapes |= _linear(f"{name}.gate", queries, width, attention.qkv_bias)
     if attention.projection:
         shapes |= _linear(f"{name}.proj", width, queries, attention.projection_bias)
+    return shapes
+
+
+def _recurrent(name: str, mixer: RecurrentSpec, width: int) -> Shapes:
+    shapes = (
+        _linear(f"{name}.input", mixer.input_width, width, mixer.bias)
+        | _linear(f"{name}.conv", mixer.channels, mixer.taps, mixer.bias)
+        | _linear(f"{name}.proj", width, mixer.width, mixer.bias)
+    )
+    shapes[f"{name}.conv.weight"] = torch.Size([mixer.channels, 1, mixer.taps])
+    if isinstance(mixer, DeltaRuleSpec):
+        sizes = {"A_log": mixer.heads, "dt_bias": mixer.heads, "norm.weight": mixer.value_size}
+        shapes |= {f"{name}.{part}": torch.Size([size]) for part, size in sizes.items()}
     return shapes
 
 

@@ -23,7 +23,8 @@ from inkstream.sampling.reference import draw_token
 from inkstream.spec import layer_spec_of, spec_of
 from tests.backends.cuda.interpreter import InterpretedGpu
 from tests.backends.test_draws import random_draw
-from tests.support.backends import assert_close, logits_of, model_on, random_ids
+from tests.backends.test_recurrence import HYBRIDS, check_ragged_steps_and_copies
+from tests.support.backends import assert_close, logits_of, model_on, random_ids, state_of
 from tests.support.families import FAMILIES, tiny_family
 from tests.support.models import TINY, VARIANTS, VOCABULARY, module_and_spec, random_gpt
 
@@ -88,8 +89,17 @@ def test_each_family_matches_transformers_past_its_window(kind, monkeypatch):
         monkeypatch.setattr(operations, "LARGEST_ROPE_TABLE", 0)
     (oracle, spec, weights), ids = tiny_family(kind), random_ids(23)
     backend = CudaBackend(spec, weights, Capacity(1, chunk_tokens=32), InterpretedGpu())
-    backend.launch(Step([Span(ids, 0, [3, 1])], [2, 22], [GREEDY] * 2))()
+    backend.launch(Step([Span(ids, 0, [3, 1], state_of(backend, 0))], [2, 22], [GREEDY] * 2))()
     assert_close(backend.logits(), oracle(torch.tensor([ids])).logits[0, [2, 22]], 16)
+
+
+@pytest.mark.parametrize("kind", HYBRIDS)
+def test_states_are_right_and_the_same_bits_in_a_prompt_and_in_decoding(kind):
+    (oracle, spec, weights), ids = tiny_family(kind), random_ids(3)
+    backend = CudaBackend(spec, weights, Capacity(3, chunk_tokens=29), InterpretedGpu())
+    backend._ops.whole_pages.fill_(math.nan)
+    check_ragged_steps_and_copies(backend, oracle)
+    assert torch.equal(logits_of(backend, ids), logits_of(backend, ids, lengths=(1,)))
 
 
 def test_gemmas_activations_may_pass_the_range_of_float16():

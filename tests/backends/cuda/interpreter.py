@@ -69,6 +69,9 @@ class InterpretedGpu:
         self._targets.append(target)  # on a GPU, memory that is freed outlasts the queued work
         self._enqueue(partial(target.copy_, source.clone()))
 
+    def copy_rows(self, table, source, target):
+        self._enqueue(lambda: table.index_copy_(0, target, table[source]))
+
     def download(self, source):
         copies = []
         self._enqueue(lambda: copies.append(source.clone()))

@@ -7,8 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from inkstream.backends.cpu.formats.layout import TILE
-from inkstream.backends.cpu.kernels import attention, matmul, rowwise, sampler
-from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
+from inkstream.backends.cpu.kernels import attention, matmul, recurrence, rowwise, sampler
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Kind
 from inkstream.backends.cpu.runtime.arena import Arena
 from inkstream.backends.cpu.runtime.program import Recorder
@@ -16,11 +15,13 @@ from inkstream.backends.cpu.runtime.threads import Team
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import MEBIBYTE, Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
+from inkstream.backends.state import MOST_DRAFTS
 from inkstream.sampling.draw import Drawn
 from inkstream.spec import ModelSpec
 
 CACHED_BYTES = 32 * MEBIBYTE
 """More weights than this stream from memory, and then a whole tile of rows costs little more."""
+assert TILE <= 1 + MOST_DRAFTS
 
 
 class CpuBackend:
@@ -37,12 +38,13 @@ class CpuBackend:
     ) -> None:
         """`bits_of` chooses each matrix's format by its name, such as "blocks.0.mlp.fc1"."""
         self.context, self.vocab_size = spec.context, spec.vocab_size
-        page_bytes = layer_offsets(spec)[-1]
-        self.pages = capacity.pages(spec.context, page_bytes)
-
         max_rows = capacity.max_rows
         self._arena = arena = Arena()
         recorder = Recorder(spec, bits_of, max_rows, arena)
+        layout, page_bytes = recorder.layout, recorder.layout.page_bytes
+        capacity = replace(capacity, state_pages=layout.pages)
+        self.pages = capacity.pages(spec.context, page_bytes)
+
         self._logits = Decoder(recorder, spec, weights).forward()
         self._program = recorder.program(self._logits)
         self._rope_tables = recorder.rope_tables
@@ -50,10 +52,13 @@ class CpuBackend:
         matrices = self._program["matrix"][self._program["kind"] == Kind.MULTIPLY]
         self.precision = int(matrices["bits"].min())
         streams = 2 * matrices["outputs"] @ matrices["columns"] > CACHED_BYTES
-        self.capacity = replace(capacity, cheap_rows=TILE if streams else 0)
+        self.capacity = replace(capacity, cheap_rows=TILE if streams and layout.rewinds else 0)
 
         self._tokens = np.zeros(max_rows, np.int32)
-        self._block_tables = np.zeros(capacity.max_batch * pages_for(spec.context), np.int32)
+        most_pages = layout.pages + pages_for(spec.context)
+        self._block_tables = np.zeros(capacity.max_batch * most_pages, np.int32)
+        kv = arena.reserve_lazily(self.pages * page_bytes)
+        self._pool = arena.floats(kv, self.pages * page_bytes // 4).view(self.pages, -1).numpy()
         self._blocks = np.zeros(max_rows, BLOCK)
         self._draws = np.zeros(max_rows, DRAW)
         self._results = np.zeros((max_rows, RESULT_WORDS), np.int32)
@@ -61,6 +66,7 @@ class CpuBackend:
             *map(rowwise.scratch_bytes, matrices),
             matmul.scratch_bytes(max_rows),
             attention.scratch_bytes(int(self._program["head_size"].max()), spec.context),
+            recurrence.SCRATCH_BYTES,
             sampler.scratch_bytes(spec.vocab_size),
         )
         self._states = np.zeros(1, STATE)
@@ -71,7 +77,10 @@ class CpuBackend:
             "tokens": self._tokens.ctypes.data,
             "block_tables": self._block_tables.ctypes.data,
             "results": self._results.ctypes.data,
-            "kv": arena.reserve_lazily(self.pages * page_bytes),
+            "kv": kv,
+            "state_pages": layout.pages,
+            "cells_per_page": layout.cells_per_page,
+            "cell": layout.cell,
             "quantized": arena.reserve(2 * (max_rows + TILE) * int(matrices["row_size"].max())),
             "quantized_scales": arena.reserve(4 * max_rows),
             "corrections": arena.reserve(4 * max_rows),
@@ -83,6 +92,8 @@ class CpuBackend:
         self._team = Team(capacity.threads, self._program, self._states, self._blocks, self._draws)
 
     def launch(self, step: Step) -> Callable[[], list[Drawn]]:
+        for source, target in step.copies:
+            self._pool[target] = self._pool[source]
         self._write_spans(step.spans)
         records, extras = pack_draws(step)
         count = self._state["draw_count"] = len(step.draws)
@@ -106,6 +117,7 @@ class CpuBackend:
         pages: list[int] = []
         blocks = []
         for span in spans:
+            pages += span.state
             if span.start + len(span.tokens) > self._rope_tables.filled:
                 self._rope_tables.fill(span.start + len(span.tokens))
             for offset in range(0, len(span.tokens), BLOCK_ROWS):

@@ -15,8 +15,10 @@ OUTLIERS = 16
 BLOCK_ROWS = 16
 """A span is cut into blocks of at most this many rows, to share it between threads."""
 
-Kind = IntEnum("Kind", "EMBED QUANTIZE MULTIPLY STORE ATTEND ADD_NORMED KEEP_DRAWN DRAW")
-ActivationCode = IntEnum("ActivationCode", "GELU TANH_GELU RELU SILU")  # from 1, as 0 is none
+Kind = IntEnum(
+    "Kind", "EMBED QUANTIZE MULTIPLY STORE ATTEND CONVOLVE RECUR ADD_NORMED KEEP_DRAWN DRAW"
+)
+ActivationCode = IntEnum("ActivationCode", "GELU TANH_GELU RELU SILU SIGMOID")  # 0 is none
 
 
 def new_record(dtype: np.dtype[np.void], **fields: object) -> Record:
@@ -52,6 +54,7 @@ INSTRUCTION = _record(
     target target_stride outputs accumulate
     bias norm_weight norm_bias centered
     position_table rope_width heads key_heads head_size window kv_offset value_norm
+    first_cell filters taps ring group gated key_size rates
     units first_task tasks
     """,
     "scale epsilon cap",
@@ -60,7 +63,7 @@ INSTRUCTION = _record(
 """One operation over the step's rows, or with `drawn_only` over its drawn rows.
 
 It reads `inputs` floats of each row at `source`, and writes or adds `outputs` to each at `target`.
-An activated row is multiplied by its row at `factors`.
+An activated row is multiplied by its row at `factors`, and a delta rule's gates lie there.
 An address of 0 means that there is none. `units` and the tasks are planned for each step.
 """
 
@@ -68,6 +71,7 @@ STATE = _record(
     """
     rows block_count draw_count threads
     tokens block_tables extras results
+    state_pages cells_per_page cell
     kv page_bytes quantized quantized_scales corrections scratch scratch_bytes
     """
 )

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -31,7 +32,6 @@ class CudaBackend:
         self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, gpu: Gpu
     ) -> None:
         self.context, self.vocab_size = spec.context, spec.vocab_size
-        self.capacity = capacity
         self._gpu = gpu
         self._draw_count = 0
         buckets = messages.all_buckets(capacity.max_rows, spec.context)
@@ -40,7 +40,8 @@ class CudaBackend:
             self._decoder = Decoder(ops, spec, weights)
             # The inputs say that no row is real, so these passes touch nothing.
             self._run(buckets[-1])  # makes every buffer, and the pool is sized from what is left
-            page_bytes = sum(layer.nbytes for layer in ops.pool)
+            page_bytes = ops.layout.page_bytes
+            self.capacity = capacity = replace(capacity, state_pages=ops.layout.pages)
             self.pages = capacity.pages(spec.context, page_bytes, int(KV_SHARE * gpu.free_bytes()))
             ops.allocate_pool(self.pages)
             gc.collect()  # an old graph that is collected during a capture would spoil it
@@ -52,6 +53,8 @@ class CudaBackend:
         draws, extras = pack_draws(step)
         self._draw_count = len(step.draws)
         with gpu.active():
+            for copy in step.copies:
+                gpu.copy_rows(ops.whole_pages, *self._upload(torch.tensor(copy)))
             address = self._upload_extras(extras) if extras else 0
             bucket, words = messages.pack_inputs(step.spans, ops.block_rows, draws, address)
             gpu.upload(words, ops.inputs[: len(words)])
@@ -77,7 +80,10 @@ class CudaBackend:
 
     def _upload_extras(self, extras: bytearray) -> int:
         """Once these are dropped, torch gives their memory only to later work on the stream."""
-        source = torch.frombuffer(extras, dtype=torch.int32)
-        self._extras = torch.empty_like(source, device=self._gpu.device)
-        self._gpu.upload(source, self._extras)
+        self._extras = self._upload(torch.frombuffer(extras, dtype=torch.int32))
         return self._extras.data_ptr()
+
+    def _upload(self, source: Tensor) -> Tensor:
+        target = torch.empty_like(source, device=self._gpu.device)
+        self._gpu.upload(source, target)
+        return target

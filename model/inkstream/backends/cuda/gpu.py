@@ -52,6 +52,9 @@ class Gpu:
         # torch keeps pinned memory from being used again until the copies from it have run.
         target.copy_(source.pin_memory(), non_blocking=True)
 
+    def copy_rows(self, table: Tensor, source: Tensor, target: Tensor) -> None:
+        table[target] = table[source]
+
     def download(self, source: Tensor) -> Callable[[], Tensor]:
         """Queue a copy to the host. The function returned waits for it, and for nothing later."""
         target = torch.empty(source.shape, dtype=source.dtype, pin_memory=True)

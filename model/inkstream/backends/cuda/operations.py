@@ -5,6 +5,7 @@ float32. Whatever a product reads is float16.
 """
 
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
 import torch
@@ -12,11 +13,12 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from inkstream.backends.cuda.gpu import Gpu
-from inkstream.backends.cuda.kernels import attention, products, rows, sampler
+from inkstream.backends.cuda.kernels import attention, products, recurrence, rows, sampler
 from inkstream.backends.cuda.messages import SEGMENT, Bucket, Inputs, layout
-from inkstream.backends.decoder import Attention, Linear, Norm
+from inkstream.backends.decoder import Attention, Convolution, DeltaRule, Linear, Norm
 from inkstream.backends.interface import MEBIBYTE, PAGE_SIZE, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS
+from inkstream.backends.state import StateLayout, split_pages
 from inkstream.positions import rotary_frequencies, rotations
 from inkstream.spec import ModelSpec, RopeSpec
 
@@ -45,15 +47,18 @@ class Operations:
         self._spec = spec
         self._most_rows = largest.rows
         self._buffers: dict[tuple[object, ...], Tensor] = {}
-        ropes = {layer.mixer.rope for layer in spec.layers}
+        ropes = {each.rope for each in spec.attentions}
         self._angles = {rope: self._angles_of(rope) for rope in ropes}
 
-        groups = {layer.mixer.heads // layer.mixer.key_heads for layer in spec.layers}
+        groups = {each.heads // each.key_heads for each in spec.attentions} or {1}
         self.block_rows = min(_tile(group) // group for group in groups)
         self._splits = min(MOST_SPLITS, next_power_of_2(cdiv(spec.context, SEGMENT)))
         self._sampler_tile = min(SAMPLER_TILE, max(128, next_power_of_2(spec.vocab_size)))
 
-        words = layout(largest.rows).pages.start + max_batch * pages_for(spec.context)
+        self._kv_shapes = [(heads, 2, PAGE_SIZE, size) for heads, size in spec.kv_shapes]
+        self.layout = StateLayout(spec, 2 * sum(map(prod, self._kv_shapes)))
+        most_pages = self.layout.pages + pages_for(spec.context)
+        words = layout(largest.rows).pages.start + max_batch * most_pages
         self.inputs = torch.zeros(words, dtype=torch.int32, device=self.device)
         self.results = self._buffer("results", RESULT_WORDS, dtype=torch.int32)
         self.select(largest)
@@ -61,10 +66,11 @@ class Operations:
 
     def allocate_pool(self, pages: int) -> None:
         empty = partial(torch.empty, dtype=torch.float16, device=self.device)
-        mixers = [layer.mixer for layer in self._spec.layers]
-        self.pool = [
-            empty(pages, each.stored_heads, 2, PAGE_SIZE, each.head_size) for each in mixers
-        ]
+        if self.layout.pages:  # a state needs whole pages. Without one, a layer's lie together
+            self.whole_pages = empty(pages, self.layout.page_bytes // 4, dtype=torch.float32)
+            self.pool = split_pages(self.whole_pages.view(torch.float16), self._kv_shapes)
+        else:
+            self.pool = [empty(pages, *shape) for shape in self._kv_shapes]
 
     def select(self, bucket: Bucket) -> None:
         """Make the launches that follow fit `bucket`."""
@@ -132,6 +138,7 @@ class Operations:
             rope_width=spec.rope.width if spec.rope else 0,
             rope_gain=spec.rope and spec.rope.gain,
             key_heads=spec.stored_heads,
+            page_stride=pool.stride(0),
             head_tile=next_power_of_2(heads),
             num_warps=8,
             **shape,
@@ -148,6 +155,7 @@ class Operations:
             (min(bucket.rows, MOST_BLOCKS_AT_ONCE), spec.key_heads, splits),
             *(*outputs, queries, pool, step.block_count, step.block_starts, *paging, spec.scale),
             key_heads=spec.key_heads,
+            page_stride=pool.stride(0),
             window=spec.window,
             query_tile=_tile(heads // spec.key_heads),
             key_tile=max(16, min(64, 8192 // _tile(size))),  # by the shared memory that it takes
@@ -158,6 +166,44 @@ class Operations:
             grid = bucket.rows, heads
             run(attention.merge, grid, *outputs, qkv.real, step.positions, num_warps=1, **shape)
         return Rows(target, qkv.real)
+
+    def convolve(self, x: Rows, layer: Convolution) -> Rows:
+        (taps, channels), cells = layer.filters.shape, self.layout.layers[layer.layer]
+        y = self._buffer("convolved", channels, dtype=torch.half if layer.gated else torch.float)
+        run = partial(
+            self._with_state,
+            x=x,
+            first_cell=cells.first,
+            parts=cells.groups,
+            stride=x.values.stride(0),
+            channels=channels,
+            gated=layer.gated,
+            ring=cells.ring,
+            group=cells.group,
+            tile=next_power_of_2(cells.group),
+        )
+        run(recurrence.convolve, y, layer.filters, layer.bias, taps=taps)
+        run(recurrence.remember)
+        return Rows(y, x.real)
+
+    def recur(self, x: Rows, qkv: Rows, layer: DeltaRule) -> Rows:
+        spec, y = layer.spec, self._buffer("mixed", layer.spec.width, dtype=torch.float16)
+        self._with_state(
+            recurrence.recur,
+            *(y, qkv.values, layer.rates, layer.step_bias, layer.gain),
+            x=x,
+            first_cell=self.layout.layers[layer.layer].first_strip,
+            parts=spec.heads,
+            epsilon=spec.epsilon,
+            heads=spec.heads,
+            key_heads=spec.key_heads,
+            key_size=spec.key_size,
+            value_size=spec.value_size,
+            key_tile=_tile(spec.key_size),
+            value_tile=_tile(spec.value_size),
+            num_warps=8,
+        )
+        return Rows(y, x.real)
 
     def add_normed(self, x: Rows, norm: Norm, residual: Rows, scale: Tensor | None = None) -> Rows:
         self._each_row(rows.add_normed, residual.values, x.values, x.real, scale, *norm)
@@ -210,6 +256,19 @@ class Operations:
         if 4 * self._spec.context * rope.width > LARGEST_ROPE_TABLE:
             return None, rotary_frequencies(rope, torch.device("cpu")).to(self.device)
         return rotations(torch.arange(self._spec.context), rope).to(self.device), None
+
+    def _with_state(
+        self, kernel: object, *first: object, x: Rows, parts: int, **named: object
+    ) -> None:
+        """Launch a kernel of `recurrence` for each row and each of the layer's `parts`."""
+        step, own, pool = self._step, self.layout, self.whole_pages
+        self._gpu.run(
+            kernel,
+            (self._bucket.rows, parts),
+            *(*first, x.values, x.real, pool, step.positions, step.block_tables, step.pages),
+            cells=(own.pages, own.cells_per_page, pool.stride(0), own.cell),
+            **named,
+        )
 
     def _each_row(self, kernel: object, target: Tensor, *arguments: object) -> None:
         grid, width = (self._bucket.rows,), target.shape[1]

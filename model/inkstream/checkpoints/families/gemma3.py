@@ -45,7 +45,7 @@ def gemma_layer(settings: Settings, rope: Settings, sliding: bool, scale: float)
     if rope_context(rope, context) < context:
         raise ValueError("Gemma has no LongRoPE")
     mixer = replace(
-        layer.mixer,
+        layer.attention,
         scale=scale,
         rope=read_rope(rope, config.head_size),
         window=window_of(settings, context) if sliding else None,

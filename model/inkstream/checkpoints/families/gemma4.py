@@ -69,7 +69,7 @@ def _read_config(settings: Settings) -> ModelSpec:
             own = own | {"intermediate_size": 2 * own["intermediate_size"]}
         layer = gemma3.gemma_layer(own, ropes[SLIDING if sliding else FULL], sliding, scale=1.0)
         kv_layer = last_to_store[sliding] if index >= storing else None
-        mixer = replace(layer.mixer, value_norm=True, kv_layer=kv_layer)
+        mixer = replace(layer.attention, value_norm=True, kv_layer=kv_layer)
         layers.append(replace(layer, mixer=mixer, scaled=True))
     spec, width = gemma3.gemma_spec(settings, layers), settings["hidden_size_per_layer_input"]
     inputs = LayerInputSpec(width, layers[0].mlp.activation, spec.final_norm) if width else None

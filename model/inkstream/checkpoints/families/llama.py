@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from inkstream.checkpoints.families.family import (
@@ -87,7 +88,7 @@ def with_attention(
     for index, layer in enumerate(plain.layers):
         window = window_of(settings, context) if sliding and sliding[index] else None
         own: RopeSpec | None = rope if not rotary or rotary[index] else None
-        layers.append(replace(layer, mixer=replace(layer.mixer, rope=own, window=window)))
+        layers.append(replace(layer, mixer=replace(layer.attention, rope=own, window=window)))
     spec = replace(plain, layers=tuple(layers))
     return config if spec == plain else spec
 
@@ -100,18 +101,21 @@ def window_of(settings: Settings, context: int) -> int | None:
     return window if window is not None and window < context else None
 
 
-def sliding_layers(settings: Settings, by_default: Callable[[int], bool]) -> list[bool]:
-    """Which layers have a window: as `layer_types` says, or else `by_default` of the index."""
+def layers_of_kind(kind: str, settings: Settings, by_default: Callable[[int], bool]) -> list[bool]:
+    """Which layers are not full attention: as `layer_types` says, or `by_default` of the index."""
     count, kinds = settings["num_hidden_layers"], settings.get("layer_types")
     if not kinds:
         return [by_default(index) for index in range(count)]
-    if unknown := set(kinds) - {FULL, SLIDING}:
+    if unknown := set(kinds) - {FULL, kind}:
         raise CheckpointError(
-            f"layer_types {min(unknown)!r} is not supported. Use {FULL} or {SLIDING}"
+            f"layer_types {min(unknown)!r} is not supported. Use {FULL} or {kind}"
         )
     if len(kinds) != count:
         raise ValueError(f"layer_types has {len(kinds)} entries for {count} layers")
-    return [kind == SLIDING for kind in kinds]
+    return [each == kind for each in kinds]
+
+
+sliding_layers = partial(layers_of_kind, SLIDING)
 
 
 def refuse_partial_rotary(settings: Settings) -> None:

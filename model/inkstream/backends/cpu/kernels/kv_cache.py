@@ -52,10 +52,8 @@ def kv_block_bytes(head_size: int) -> int:
 
 
 def layer_offsets(spec: ModelSpec) -> list[int]:
-    """The byte at which each layer begins in a page, and last the size of a page."""
-    mixers = (layer.mixer for layer in spec.layers)
-    sizes = (each.stored_heads * kv_block_bytes(each.head_size) for each in mixers)
-    return [0, *accumulate(sizes)]
+    """The byte at which each layer begins in a page, and last where they all end."""
+    return [0, *accumulate(heads * kv_block_bytes(size) for heads, size in spec.kv_shapes)]
 
 
 @inlined

@@ -7,7 +7,7 @@ from inkstream.backends.cpu.formats.quantize import Side
 from inkstream.backends.cpu.formats.registry import quantize_row, unpack_row
 from inkstream.backends.cpu.records import ActivationCode, Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
-from inkstream.backends.cpu.simd.maths import exact_gelu, silu, tanh_gelu
+from inkstream.backends.cpu.simd.maths import exact_gelu, sigmoid, silu, tanh_gelu
 from inkstream.backends.cpu.simd.pointers import Pointer, floats, int16s, int32s
 from inkstream.backends.cpu.simd.vectors import (
     LANES,
@@ -84,6 +84,8 @@ def _activate(op: Record, row: int, target: Pointer) -> None:
             x = tanh_gelu(x)
         elif op.activation == ActivationCode.GELU:
             x = exact_gelu(x)
+        elif op.activation == ActivationCode.SIGMOID:
+            x = sigmoid(x)
         else:
             x = silu(x) if op.activation == ActivationCode.SILU else maximum(splat(0.0), x)
         store(target + start, x * load(factors + start) if op.factors else x)

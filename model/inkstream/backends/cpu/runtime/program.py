@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from inkstream.backends.cpu.formats.packing import pack
 from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
@@ -14,7 +15,8 @@ from inkstream.backends.cpu.records import INSTRUCTION, ActivationCode, Kind, Re
 from inkstream.backends.cpu.runtime.arena import Arena
 from inkstream.backends.cpu.runtime.rope_tables import RopeTables
 from inkstream.backends.cpu.simd.vectors import LANES, padded
-from inkstream.backends.decoder import Attention, Linear, Norm
+from inkstream.backends.decoder import Attention, Convolution, DeltaRule, Linear, Norm
+from inkstream.backends.state import StateLayout
 from inkstream.spec import MlpSpec, ModelSpec
 
 
@@ -38,6 +40,7 @@ class Recorder:
     ) -> None:
         self._context = spec.context
         self._kv_offsets = layer_offsets(spec)
+        self.layout = StateLayout(spec, self._kv_offsets[-1])
         self._bits_of = bits_of
         self._max_rows = max_rows
         self._arena = arena
@@ -93,6 +96,40 @@ class Recorder:
             self._record(Kind.STORE, qkv, mixed, layer.key_norm, **shared)
         self._record(Kind.ATTEND, qkv, mixed, layer.query_norm, **shared)
         return mixed
+
+    def convolve(self, x: Rows, layer: Convolution) -> Rows:
+        (taps, channels), cells = layer.filters.shape, self.layout.layers[layer.layer]
+        y = self._rows("convolved", channels, drawn_only=False)
+        self._record(
+            Kind.CONVOLVE,
+            x,
+            y,
+            filters=self._keep(pad(layer.filters, (0, padded(channels) - channels))),
+            bias=self._keep(layer.bias),
+            taps=taps,
+            gated=layer.gated,
+            first_cell=cells.first,
+            ring=cells.ring,
+            group=cells.group,
+            heads=cells.groups,
+        )
+        return y
+
+    def recur(self, x: Rows, qkv: Rows, layer: DeltaRule) -> Rows:
+        spec, y = layer.spec, self._rows("mixed", layer.spec.width, drawn_only=False)
+        self._record(
+            Kind.RECUR,
+            replace(qkv, factors=replace(x, address=x.address + 4 * spec.channels)),
+            y,
+            Norm(layer.gain, None, False, spec.epsilon),
+            heads=spec.heads,
+            key_heads=spec.key_heads,
+            key_size=spec.key_size,
+            rates=self._keep(layer.rates),
+            bias=self._keep(layer.step_bias),
+            first_cell=self.layout.layers[layer.layer].first_strip,
+        )
+        return y
 
     def add_normed(self, x: Rows, norm: Norm, residual: Rows, scale: Tensor | None = None) -> Rows:
         self._record(Kind.ADD_NORMED, x, residual, norm, scale=1 if scale is None else scale.item())

@@ -8,6 +8,7 @@ No thread is ever waited for unless it holds a task, so one that is late or asle
 from inkstream.backends.cpu.kernels.attention import attend
 from inkstream.backends.cpu.kernels.kv_cache import store_keys_and_values
 from inkstream.backends.cpu.kernels.matmul import multiply
+from inkstream.backends.cpu.kernels.recurrence import convolve, recur, span_end
 from inkstream.backends.cpu.kernels.rowwise import add_normed, embed, keep_drawn, prepare_row
 from inkstream.backends.cpu.kernels.sampler import draw_token
 from inkstream.backends.cpu.records import Kind, Record, Records
@@ -43,6 +44,8 @@ def _plan(program: Records, state: Record) -> int:
             op.units = padded(op.outputs) // LANES if rows else 0
         elif op.kind == Kind.STORE or op.kind == Kind.ATTEND:
             op.units = state.block_count * op.key_heads
+        elif op.kind == Kind.CONVOLVE or op.kind == Kind.RECUR:
+            op.units = state.block_count * op.heads
         elif op.kind == Kind.QUANTIZE:
             op.units = -(-rows // ROWS_PER_CACHE_LINE)
         else:
@@ -84,6 +87,14 @@ def _do_task(
                 prepare_row(op, state, row, scratch)
         elif op.kind == Kind.ADD_NORMED:
             add_normed(op, unit, scratch)
+        elif op.kind == Kind.CONVOLVE or op.kind == Kind.RECUR:
+            # A span's first block stands for all of it. In this order, tasks get equal shares.
+            head, start = divmod(unit, state.block_count)
+            for block in range(start, span_end(state, blocks, start)):
+                if op.kind == Kind.CONVOLVE:
+                    convolve(op, state, blocks[block], head)
+                else:
+                    recur(op, state, blocks[block], head, scratch)
         elif op.kind == Kind.KEEP_DRAWN:
             keep_drawn(op, unit, draws[unit])
         elif op.kind == Kind.DRAW:

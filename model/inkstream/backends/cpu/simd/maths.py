@@ -56,6 +56,17 @@ def tanh(x: Vector) -> Vector:
 
 
 @inlined
+def sigmoid(x: Vector) -> Vector:
+    return 1.0 / (1.0 + exp(0.0 - x))
+
+
+@inlined
+def softplus(x: Vector) -> Vector:
+    """Far below 0, the error is small beside 1 and not beside the result."""
+    return where(x < 0.0, 0.0, x) + log(1.0 + exp(0.0 - magnitude(x)))
+
+
+@inlined
 def silu(x: Vector) -> Vector:
     return x / (1.0 + exp(0.0 - x))
 

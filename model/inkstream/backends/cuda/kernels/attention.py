@@ -42,6 +42,7 @@ def store(
     rope_gain: tl.constexpr,
     heads: tl.constexpr,
     key_heads: tl.constexpr,
+    page_stride: tl.constexpr,
     size: tl.constexpr,
     head_tile: tl.constexpr,
     size_tile: tl.constexpr,
@@ -81,7 +82,7 @@ def store(
         if value_norm:
             value = normalized(value, columns, None, None, size, False, epsilon)
         page = tl.load(pages + tl.load(block_tables + row) + position // PAGE_SIZE)
-        slot = _key_address(pool, page, head, position, key_heads, size) + columns
+        slot = _key_address(pool, page, head, position, page_stride, size) + columns
         write(slot, key, is_key, False)
         write(slot + PAGE_SIZE * size, value, is_key, False)
 
@@ -103,6 +104,7 @@ def attend(
     splits: tl.constexpr,
     heads: tl.constexpr,
     key_heads: tl.constexpr,
+    page_stride: tl.constexpr,
     size: tl.constexpr,
     window: tl.constexpr,
     query_tile: tl.constexpr,
@@ -135,7 +137,9 @@ def attend(
                 seen = first_key + tl.arange(0, key_tile)
                 wanted = (seen >= oldest) & (seen < stop)
                 page = tl.load(own_pages + seen // PAGE_SIZE, wanted, 0)
-                slots = _key_address(pool, page, key_head, seen, key_heads, size)[:, None] + columns
+                slots = (
+                    _key_address(pool, page, key_head, seen, page_stride, size)[:, None] + columns
+                )
                 # Past `stop`, a page holds whatever its last owner left, which may be NaN.
                 written = wanted[:, None] & (columns < size)
                 keys = tl.load(slots, written, 0.0)
@@ -194,12 +198,12 @@ def _key_address(
     page: tl.tensor,
     key_head: tl.tensor,
     position: tl.tensor,
-    key_heads: tl.constexpr,
+    page_stride: tl.constexpr,
     size: tl.constexpr,
 ) -> tl.tensor:
     """In 64 bits, since one layer's pool can hold more than 2^31 numbers."""
-    kv_block = page.to(tl.int64) * key_heads + key_head
-    return pool + (kv_block * 2 * PAGE_SIZE + position % PAGE_SIZE) * size
+    within = (key_head * 2 * PAGE_SIZE + position % PAGE_SIZE) * size
+    return pool + page.to(tl.int64) * page_stride + within
 
 
 @jit

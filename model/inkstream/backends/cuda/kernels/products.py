@@ -108,6 +108,8 @@ def _activated(x: tl.tensor, activation: tl.constexpr) -> tl.tensor:
         y = tl.where(x < 0, 0.0, x)  # a maximum would drop NaN
     elif activation == "silu":
         y = x * tl.sigmoid(x)
+    elif activation == "sigmoid":
+        y = tl.sigmoid(x)
     elif activation == "gelu":
         y = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
     else:
