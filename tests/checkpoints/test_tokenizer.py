@@ -11,7 +11,7 @@ from inkstream import load
 from inkstream.checkpoints.hub import locate
 from inkstream.checkpoints.tokenizer import read_tokenizer
 from inkstream.errors import CheckpointError
-from tests.support.chat import chat_tokenizer
+from tests.support.chat import SPACE, chat_tokenizer
 from tests.support.checkpoints import edit_json
 from tests.support.models import byte_tokenizer
 
@@ -99,19 +99,29 @@ def test_an_empty_file_of_merges_is_refused(tmp_path):
         read_tokenizer(tmp_path)
 
 
+@pytest.mark.parametrize("model_type", ["llama", "phi3", "mistral"])
 @pytest.mark.parametrize("normalized", [False, True])
 @pytest.mark.parametrize(
     "settings", [{}, {"legacy": False}, {"legacy": True}, {"add_prefix_space": False}], ids=str
 )
-def test_the_space_that_llama_2_puts_before_a_text(tmp_path, settings, normalized):
+def test_the_space_that_llama_2_puts_before_a_text(tmp_path, settings, normalized, model_type):
     donor = chat_tokenizer("prepend").raw
     raw = tokenizers.Tokenizer(donor.model)
     raw.normalizer, raw.decoder = donor.normalizer, donor.decoder
     texts = ("<unk>", "<s>", "</s>")
     raw.add_special_tokens([tokenizers.AddedToken(text, normalized=normalized) for text in texts])
     raw.save(str(tmp_path / "tokenizer.json"))
-    write(tmp_path, "llama", tokenizer_config={"tokenizer_class": "LlamaTokenizer"} | settings)
+    write(tmp_path, model_type, tokenizer_config={"tokenizer_class": "LlamaTokenizer"} | settings)
     assert_like_transformers(tmp_path)
+
+
+def test_gemmas_added_runs_of_spaces_are_spaces(tmp_path):
+    raw = tokenizers.Tokenizer(chat_tokenizer("prepend").raw.model)
+    raw.decoder = chat_tokenizer("prepend").raw.decoder
+    raw.add_tokens([SPACE * 4])
+    raw.save(str(tmp_path / "tokenizer.json"))
+    write(tmp_path, "gemma3_text")
+    assert read_tokenizer(tmp_path).token_bytes(raw.token_to_id(SPACE * 4)) == b"    "
 
 
 @pytest.mark.parametrize("as_files", [False, True])

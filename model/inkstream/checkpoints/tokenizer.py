@@ -22,6 +22,8 @@ from inkstream.text.tokenizer import Tokenizer
 
 _USUAL_CLASS = {"gpt2": "GPT2Tokenizer", "qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer"}
 """By `model_type`, for a model that names no `tokenizer_class`."""
+_MISNAMED_CLASS = ("phi3", "mistral", "mistral3", "ministral", "ministral3")
+"""These name Llama's class, whose rule for spaces is not theirs: tokenizer.json is right."""
 
 
 def read_tokenizer(name: str | Path) -> Tokenizer:
@@ -38,6 +40,8 @@ def tokenizer_in(source: Source, rows: int) -> Tokenizer:
     settings = described.settings(TOKENIZER_CONFIG)
     stated = settings.get("tokenizer_class") or config.get("tokenizer_class")
     kind = str(stated or _USUAL_CLASS.get(config.get("model_type", ""))).removesuffix("Fast")
+    if kind == "LlamaTokenizer" and config.get("model_type") in _MISNAMED_CLASS:
+        kind = "PreTrainedTokenizer"
 
     holder = next(filter(has_vocabulary, source.repositories), source.base)
     raw = read_vocabulary(holder, kind, settings)

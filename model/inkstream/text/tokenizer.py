@@ -151,7 +151,8 @@ class Tokenizer:
         return text[max(0, middle - 1) : middle + 1]
 
     def _token_bytes(self, token: int) -> bytes:
-        if token in self._added:
+        # SentencePiece spells the spaces in its added tokens too, such as Gemma's indents.
+        if token in self._added and self._spell is not _sentencepiece:
             content: str = self._added[token].content
             return content.encode()
         return self._spell(self.raw.id_to_token(token) or "")
