@@ -57,6 +57,11 @@ def refusal(folder):
             },
             "sliding_window",
         ),
+        ("smollm3", {"no_rope_layers": [1]}, "no_rope_layers"),
+        ("mistral", {"n_routed_experts": 8}, "n_routed_experts"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma4_text", {"enable_moe_block": True}, "enable_moe_block"),
+        ("gemma4_text", {"num_kv_shared_layers": 1}, "num_kv_shared_layers"),
         ("qwen3", {"layer_types": ["full_attention", "chunked_attention"]}, "chunked_attention"),
     ],
 )

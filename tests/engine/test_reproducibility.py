@@ -5,8 +5,10 @@ from unittest.mock import patch
 import pytest
 
 from inkstream import GenerateOptions
-from tests.support.backends import Watched, random_ids
-from tests.support.models import VARIANTS, tiny_model
+from inkstream.backends.choice import create_backend
+from tests.support.backends import Watched, model_on, random_ids
+from tests.support.families import FAMILIES, tiny_family
+from tests.support.models import module_and_spec
 from tests.support.serving import Gate
 
 SYSTEM = random_ids(200)
@@ -28,18 +30,19 @@ REQUESTS = [
 LEAST_ROWS = sum(len(prompt) + COMMON["max_new_tokens"] - 1 for prompt, _ in REQUESTS)
 
 
-@pytest.fixture(scope="module", params=["gpt2", "llama", "qwen3"])
+@pytest.fixture(scope="module", params=["gpt2", "llama", "qwen3", *FAMILIES])
 def start(request, tuned_backend):
     """Makes the same model again, with a `Gate` and a `Watched` back end."""
+    if request.param in FAMILIES:
+        _, spec, weights = tiny_family(request.param)
+    else:
+        module, spec = module_and_spec(request.param)
+        weights = module.state_dict()
 
     def start(threads=1, **limits):
         gate = Gate()
-        model = tiny_model(
-            VARIANTS[request.param],
-            wrap=lambda backend: gate.around(Watched(backend, **limits)),
-            threads=threads,
-            **tuned_backend,
-        )
+        backend = create_backend(spec, weights, threads=threads, **tuned_backend)
+        model = model_on(gate.around(Watched(backend, **limits)))
         model.gate = gate
         return model
 

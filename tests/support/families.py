@@ -4,7 +4,9 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from inkstream.checkpoints.checkpoint import read_checkpoint
+from inkstream.checkpoints import checkpoint
+from inkstream.config import GptConfig
+from inkstream.spec import spec_of
 from tests.support.checkpoints import save_random
 
 FULL, SLIDING = "full_attention", "sliding_attention"
@@ -78,6 +80,78 @@ def tiny_family(kind):
     """The model in transformers, its spec and its weights."""
     with TemporaryDirectory() as folder:
         oracle = save_random(Path(folder), kind, max_position_embeddings=512, **FAMILIES[kind])
-        checkpoint = read_checkpoint(folder)
-        weights = {name: tensor.clone() for name, tensor in checkpoint.weights.items()}
-    return oracle, checkpoint.spec, weights
+        read = checkpoint.read_checkpoint(folder)
+        weights = {name: tensor.clone() for name, tensor in read.weights.items()}
+    return oracle, read.spec, weights
+
+
+def _shape(kind, vocabulary, layers, width, mlp_width, heads, key_heads, context, **rest):
+    return {
+        "model_type": kind,
+        "vocab_size": vocabulary,
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "intermediate_size": mlp_width,
+        "num_attention_heads": heads,
+        "num_key_value_heads": key_heads,
+        "max_position_embeddings": context,
+        **rest,
+    }
+
+
+PUBLISHED = {
+    "mistral-7b": _shape(
+        *("mistral", 32_768, 32, 4096, 14_336, 32, 8, 32_768), rope_theta=1e6, sliding_window=None
+    ),
+    "phi-3-mini": _shape("phi3", 32_064, 32, 3072, 8192, 32, 32, 4096, sliding_window=2047),
+    "phi-4-mini": _shape(
+        *("phi3", 200_064, 32, 3072, 8192, 24, 8, 131_072),
+        original_max_position_embeddings=4096,
+        partial_rotary_factor=0.75,
+        rope_scaling={
+            "type": "longrope",
+            "short_factor": [1.0] * 48,
+            "long_factor": [1.1**pair for pair in range(48)],  # made up
+        },
+        sliding_window=262_144,
+        tie_word_embeddings=True,
+    ),
+    "gemma-3-270m": _shape(
+        *("gemma3_text", 262_144, 18, 640, 2048, 4, 1, 32_768),
+        layer_types=([SLIDING] * 5 + [FULL]) * 3,
+        rope_local_base_freq=1e4,
+        rope_scaling=None,
+        rope_theta=1e6,
+        sliding_window=512,
+    ),
+    "gemma-3-4b": {
+        "model_type": "gemma3",
+        "text_config": {
+            "model_type": "gemma3_text",
+            "num_hidden_layers": 34,
+            "hidden_size": 2560,
+            "intermediate_size": 10_240,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+            "sliding_window": 1024,
+        },
+    },
+    "gemma-4-e2b": {
+        "model_type": "gemma4",
+        "text_config": _shape(
+            *("gemma4_text", 262_144, 35, 1536, 6144, 8, 1, 131_072),
+            final_logit_softcapping=30.0,
+            global_head_dim=512,
+            layer_types=([SLIDING] * 4 + [FULL]) * 7,
+            num_global_key_value_heads=None,
+            num_kv_shared_layers=20,
+            use_double_wide_mlp=True,
+        ),
+    },
+}
+"""The settings that shape real models, spelt as their config.json files spell them."""
+
+
+def published_spec(name):
+    family = checkpoint.FAMILIES[PUBLISHED[name]["model_type"]]
+    shape = family.read_config(family.text_settings(PUBLISHED[name]))
+    return spec_of(shape) if isinstance(shape, GptConfig) else shape

@@ -46,8 +46,13 @@ class Lora:
         if tied and (shared := base.get(family.embedding) or base.get(family.head)):
             merged = dict.fromkeys(ends, shared) | merged
 
+        def own_name(key: str) -> str | None:
+            """An adapter of a multimodal model may have been trained on its text model alone."""
+            bare = key.removeprefix(family.optional_prefix)
+            return bare if bare in merged else family.own_name(key)
+
         def change(key: str, how: Callable[[Tensor], Tensor]) -> None:
-            if (name := family.own_name(key)) is None:
+            if (name := own_name(key)) is None:
                 return
             if name not in merged:
                 raise self._mismatch(key)
@@ -55,7 +60,7 @@ class Lora:
 
         whole, parts = self._tensors()
         for key, reader in whole.items():
-            if (name := family.own_name(key)) is None:
+            if (name := own_name(key)) is None:
                 continue
             if name not in merged:
                 raise self._mismatch(key)

@@ -22,6 +22,7 @@ from inkstream.backends.interface import Capacity
 from inkstream.checkpoints.shapes import parameter_shapes
 from inkstream.settings import MAX_BATCH
 from inkstream.spec import spec_of
+from tests.support.families import PUBLISHED, published_spec
 from tests.support.models import VARIANTS, with_windows
 
 MODELS = VARIANTS | {
@@ -85,9 +86,11 @@ def describe(kernel):
 
 
 def compile_model(name, capability):
-    gpu, config = CompilingGpu(capability), MODELS[name]
-    spec = with_windows(spec_of(config), *[WINDOWS.get(name)] * config.layers)
-    shapes = parameter_shapes(spec_of(config))
+    if name in PUBLISHED:
+        spec = published_spec(name)
+    else:
+        spec = with_windows(spec_of(MODELS[name]), *[WINDOWS.get(name)] * MODELS[name].layers)
+    gpu, shapes = CompilingGpu(capability), parameter_shapes(spec)
     weights = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
     CudaBackend(spec, weights, Capacity(MAX_BATCH["cuda"], CHUNK_TOKENS["cuda"]), gpu)
     return list(gpu.kernels.values())

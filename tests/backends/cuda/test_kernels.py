@@ -17,7 +17,8 @@ SHARED_MEMORY_BYTES = 99 * 1024  # on sm_86 and sm_89, the least of any GPU from
 MATRIX_INSTRUCTION = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 KERNELS = {"embed", "normalize", "multiply", "store", "attend", "merge", "keep_drawn"}
 KERNELS |= {"survey", "pick"}
-TARGETS = {80: ["qwen3-0.6b", "exact-gelu"], 90: ["gpt2-small", "llama", "sinusoidal"]}
+UNEVEN, ITS_KERNELS = "gemma-4-e2b", {"add_normed", "rescale"}
+TARGETS = {80: ["qwen3-0.6b", "exact-gelu"], 90: ["gpt2-small", "llama", "sinusoidal", UNEVEN]}
 
 
 def run_python(*arguments, interpret):
@@ -56,8 +57,9 @@ def test_the_back_end_agrees_with_torch_under_the_interpreter(jobs):
     assert "skipped" not in summary
 
 
-def test_every_kernel_compiles_within_shared_memory(compiled):
-    assert {kernel["name"] for kernel in compiled if kernel["machine_code_bytes"]} == KERNELS
+def test_every_kernel_compiles_within_shared_memory(compiled, capability):
+    expected = KERNELS | ITS_KERNELS if UNEVEN in TARGETS[capability] else KERNELS
+    assert {kernel["name"] for kernel in compiled if kernel["machine_code_bytes"]} == expected
     assert max(kernel["shared_bytes"] for kernel in compiled) <= SHARED_MEMORY_BYTES
 
 
@@ -67,7 +69,8 @@ def test_all_tiles_sum_with_one_instruction(compiled):
 
 
 def test_all_buckets_share_the_kernels_that_reduce(compiled):
-    versions = Counter((kernel["model"], kernel["name"]) for kernel in compiled)
+    even = [kernel for kernel in compiled if kernel["model"] != UNEVEN]
+    versions = Counter((kernel["model"], kernel["name"]) for kernel in even)
     reducing = KERNELS - {"multiply", "keep_drawn"}
     assert {count for (_, name), count in versions.items() if name in reducing} == {1}
 

@@ -1,6 +1,6 @@
 """Mistral: Llama with a sliding window in every layer, or in those that `layer_types` names."""
 
-from inkstream.checkpoints.families.family import positive_number
+from inkstream.checkpoints.families.family import positive_number, refuse_settings
 from inkstream.checkpoints.families.llama import (
     llama_config,
     llama_like,
@@ -20,6 +20,7 @@ _MINISTRAL3 = {"max_position_embeddings": 262144, "head_dim": 128, "sliding_wind
 def _read_config(settings: Settings) -> GptConfig | ModelSpec:
     third = settings.get("model_type") == "ministral3"
     settings = _DEFAULTS | (_MINISTRAL3 if third else {}) | settings
+    refuse_settings(settings, "n_routed_experts")  # the wrapper also holds mixtures of experts
     refuse_partial_rotary(settings)
     rope = rope_settings(settings)
     context = settings["max_position_embeddings"]

@@ -26,6 +26,8 @@ def _read_config(settings: Settings) -> GptConfig | ModelSpec:
     config, interval = llama_config(settings), settings["no_rope_layer_interval"]
     # Despite its name, `no_rope_layers` has a 1 for each layer with RoPE.
     rotary = settings.get("no_rope_layers") or [(n + 1) % interval for n in range(config.layers)]
+    if len(rotary) < config.layers:
+        raise ValueError(f"no_rope_layers has {len(rotary)} entries for {config.layers} layers")
     windows = bool(settings.get("use_sliding_window"))
     sliding = sliding_layers(settings, lambda index: windows and not rotary[index])
     return with_attention(config, settings, sliding, rotary)
