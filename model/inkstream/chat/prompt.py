@@ -21,16 +21,16 @@ _CUT_HERE = "CONTINUE_FINAL_MESSAGE_TAG "  # transformers' word, which some temp
 
 
 def describe_tools(tools: list[Json], markup: CallMarkup) -> str:
-    """Change no word without measuring: most wordings make SmolLM2 call a tool for anything."""
+    """Change no word without measuring: most wordings make SmolLM2 always call, or never."""
     functions = [tool["function"] for tool in tools]
     listing = "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
     names = ", ".join(function["name"] for function in functions)
     example = markup.write([("tool_name", {"parameter": "value"})])
     return (
         f"You have these tools:\n{listing}\n\n"
-        f"If a tool does what the user asks, call it:\n{example}\n\n"
         f"If the question is one of general knowledge, or has nothing to do with {names}, "
-        "answer it directly in plain text."
+        "answer it directly in plain text. "
+        f"If a tool does what the user asks, call it:\n{example}"
     )
 
 
