@@ -25,6 +25,10 @@ class ContextLengthError(RequestError):
     """A prompt, or a prompt with its answer, does not fit."""
 
 
+class UnsupportedFieldError(RequestError):
+    """A request asks for something that other servers do, and this one does not."""
+
+
 class QueueFullError(InkstreamError):
     """The engine holds as many requests as it may. A later try can succeed."""
 

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from inkstream.errors import RequestError
+from inkstream.errors import RequestError, UnsupportedFieldError
 
 MAX_MESSAGES = 4096
 MAX_TOOLS = 128
@@ -44,15 +44,16 @@ class _Shape(BaseModel):
         return {name: value for name, value in data.items() if value is not None}
 
 
-def _only(kind: str, param: str) -> BeforeValidator:
-    """Refuse another `type` by its name, before its fields are found to be missing."""
+def only(param: str, *kinds: str) -> BeforeValidator:
+    """Refuse any other `type` by its name. An object that has none is of the first kind."""
 
     def check(data: object) -> object:
-        if isinstance(data, dict) and isinstance(found := data.get("type"), str) and found != kind:
-            raise RequestError(
-                f"{param} has an item of type {found[:64]!a}, and only {kind!r} is supported", param
-            )
-        return data
+        if not isinstance(data, dict):
+            return data
+        if (kind := data.get("type") or kinds[0]) in kinds:
+            return data | {"type": kind}
+        problem = f"the type {str(kind)[:64]!a} is not supported in {param}"
+        raise UnsupportedFieldError(f"{problem}. Use one of: {', '.join(kinds)}", param)
 
     return BeforeValidator(check)
 
@@ -65,7 +66,7 @@ class TextPart(_Shape):
 Content = Annotated[
     Annotated[str, Tag("<str>")]
     | Annotated[
-        list[Annotated[TextPart, _only("text", "messages")]], Field(fail_fast=True), Tag("<list>")
+        list[Annotated[TextPart, only("messages", "text")]], Field(fail_fast=True), Tag("<list>")
     ],
     Discriminator(
         lambda value: f"<{type(value).__name__}>",
@@ -110,7 +111,7 @@ class Message(_Shape):
             return data
         for key in _UNSUPPORTED_KEYS:
             if data.get(key):
-                raise RequestError(f"{key} is not supported in a message. Leave it out", key)
+                raise UnsupportedFieldError(f"{key} is not supported in a message", key)
         if isinstance(data.get("reasoning"), str) and not data.get("reasoning_content"):
             return data | {"reasoning_content": data["reasoning"]}
         return data
@@ -165,7 +166,7 @@ class NamedTool(_Shape):
 
 ToolChoice = Annotated[
     Annotated[Literal["auto", "none", "required"], Tag("<str>")]
-    | Annotated[NamedTool, _only("function", "tool_choice"), Tag("<dict>")],
+    | Annotated[NamedTool, only("tool_choice", "function"), Tag("<dict>")],
     Discriminator(lambda value: "<str>" if isinstance(value, str) else "<dict>"),
 ]
 
@@ -175,7 +176,7 @@ class ChatOptions(_Shape):
 
     model_config = ConfigDict(extra="forbid")
 
-    tools: list[Annotated[Tool, _only("function", "tools")]] = Field(
+    tools: list[Annotated[Tool, only("tools", "function")]] = Field(
         default_factory=list, max_length=MAX_TOOLS, fail_fast=True
     )
     """The functions that the model may call."""

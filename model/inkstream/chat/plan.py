@@ -1,4 +1,7 @@
-"""How one kind of answer is constrained and read. An agent asks for the same one at every turn."""
+"""A `Plan` says how an answer is constrained and parsed.
+
+Plans are cached, because an agent sends the same tools at every turn.
+"""
 
 import json
 from collections.abc import Callable
@@ -31,7 +34,7 @@ class Reasoning(StrEnum):
     OPEN = auto()  # the prompt has begun it
 
 
-class Wishes(BaseModel):
+class PlanKey(BaseModel):
     """Everything that a plan depends on."""
 
     functions: list[Function]
@@ -65,44 +68,44 @@ class Planner:
         self._guards = cache(partial(guards, tokenizer=tokenizer))
         self._cached = lru_cache(CACHED_PLANS)(self._compile)
 
-    def plan(self, wishes: Wishes) -> Plan:
-        formed = wishes.json_schema is not None or wishes.regex is not None
-        if not wishes.functions and not (formed and wishes.reasoning is not Reasoning.OFF):
-            return self._unconstrained(wishes)  # the engine applies any schema or regex
-        if len(key := _key(wishes)) > MAX_CHARACTERS:
-            param = "tools" if wishes.functions else "json_schema"
+    def plan(self, asked: PlanKey) -> Plan:
+        formed = asked.json_schema is not None or asked.regex is not None
+        if not asked.functions and not (formed and asked.reasoning is not Reasoning.OFF):
+            return self._unconstrained(asked)  # the engine applies any schema or regex
+        if len(key := _as_json(asked)) > MAX_CHARACTERS:
+            param = "tools" if asked.functions else "json_schema"
             raise RequestError(
                 f"{param} has more than the limit of {MAX_CHARACTERS} characters", param
             )
         return self._cached(key)
 
-    def _unconstrained(self, wishes: Wishes) -> Plan:
+    def _unconstrained(self, asked: PlanKey) -> Plan:
         markup, spell = self._dialect.reasoning, self._symbols.spell
-        layout = Layout(trim_space=wishes.trim_space)
-        if markup and wishes.reasoning is not Reasoning.OFF:
+        layout = Layout(trim_space=asked.trim_space)
+        if markup and asked.reasoning is not Reasoning.OFF:
             spelt = replace(markup, open=spell(markup.open), close=spell(markup.close))
-            is_open = wishes.reasoning is Reasoning.OPEN
+            is_open = asked.reasoning is Reasoning.OPEN
             layout = replace(layout, reasoning=spelt, reasoning_is_open=is_open)
-        silent = self._tokenizer.special_tokens if wishes.skip_special_tokens else frozenset()
+        silent = self._tokenizer.special_tokens if asked.skip_special_tokens else frozenset()
         return Plan(layout, self._symbols, silent)
 
     def _compile(self, key: str) -> Plan:
-        wishes, markup = Wishes.model_validate(json.loads(key)), self._dialect.calls
-        plan = self._unconstrained(wishes)
+        asked, markup = PlanKey.model_validate(json.loads(key)), self._dialect.calls
+        plan = self._unconstrained(asked)
         answers = {}  # Lark for each kind of answer, by the field that asks for it
-        if wishes.regex is not None and not wishes.must_call:
-            answers["regex"] = regex_rule(wishes.regex)
-        elif wishes.json_schema is not None and not wishes.must_call:
-            schema = Schema(wishes.json_schema, "json_schema")
+        if asked.regex is not None and not asked.must_call:
+            answers["regex"] = regex_rule(asked.regex)
+        elif asked.json_schema is not None and not asked.must_call:
+            schema = Schema(asked.json_schema, "json_schema")
             plan, answers["json_schema"] = replace(plan, schema=schema), schema.rule
-        is_free = not answers and not wishes.must_call
-        if wishes.functions:
-            tools = Toolset(wishes.functions, wishes.parallel, markup, self._tokenizer)
+        is_free = not answers and not asked.must_call
+        if asked.functions:
+            tools = Toolset(asked.functions, asked.parallel, markup, self._tokenizer)
             plan = replace(plan, tools=tools, layout=self._with_calls(plan.layout, tools, is_free))
             answers["tools"] = f"{self._literal(markup.open)} calls\n{tools.rules}"
 
         def grammar(start: str) -> Constraint:
-            compile_lark = partial(Grammar, tokenizer=self._tokenizer, ignore_eos=wishes.ignore_eos)
+            compile_lark = partial(Grammar, tokenizer=self._tokenizer, ignore_eos=asked.ignore_eos)
             grammars = [
                 compile_lark(f"start: {start}\nanswer: {answer}", param=param)
                 for param, answer in answers.items()
@@ -151,8 +154,8 @@ class Planner:
         return literal(text, self._tokenizer) if text else ""
 
 
-def _key(wishes: Wishes) -> str:
+def _as_json(asked: PlanKey) -> str:
     try:
-        return json.dumps(wishes.model_dump(), ensure_ascii=False, allow_nan=False)
+        return json.dumps(asked.model_dump(), ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise RequestError(f"json_schema is not plain JSON: {error}", "json_schema") from None

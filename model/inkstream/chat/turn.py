@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from inkstream.chat.dialect import Dialect
 from inkstream.chat.markers import Markers
 from inkstream.chat.messages import ChatOptions, Message, NamedTool
-from inkstream.chat.plan import Plan, Planner, Reasoning, Wishes
+from inkstream.chat.plan import Plan, PlanKey, Planner, Reasoning
 from inkstream.chat.prompt import PromptWriter, with_turn_switches
 from inkstream.chat.reader import Reader
 from inkstream.chat.template import ChatTemplate
@@ -80,7 +80,7 @@ class Chat:
             self._lengths.check_text(len(self._markers.unquote(text)), self._tokenizer, options)
         prompt = self._markers.encode(text)
         named = choice.function.name if isinstance(choice, NamedTool) else None
-        wishes = Wishes.model_construct(
+        key = PlanKey.model_construct(
             functions=[tool.function for tool in tools if named in (None, tool.function.name)],
             must_call=choice not in ("auto", "none"),
             parallel=chat_options.parallel_tool_calls and not named,
@@ -93,7 +93,7 @@ class Chat:
             trim_space=self._adds_space and options.regex is None and not continues,
         )
         used_ids = " ".join(call.id for message in messages for call in message.tool_calls)
-        plan = self._planner.plan(wishes)
+        plan = self._planner.plan(key)
         return Turn(self._tokenizer, prompt, plan, used_ids, options.logprobs is not None)
 
     def _settle_reasoning(

@@ -17,7 +17,7 @@ from inkstream.chat.replies import (
     ScoredToken,
     TextDelta,
 )
-from inkstream_server.api.chat_events import ChatEvents
+from inkstream_server.api.streaming import ChatEvents
 from inkstream_server.serving.chat_job import ChatJob
 
 Kind = Literal["reasoning", "text", "call"]

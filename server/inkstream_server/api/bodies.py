@@ -5,10 +5,12 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Discriminator,
     Field,
+    JsonValue,
     Tag,
     TypeAdapter,
     ValidationError,
@@ -17,19 +19,27 @@ from pydantic import (
     model_validator,
 )
 
-from inkstream.errors import RequestError
-from inkstream.options import WHOLE, GenerateOptions
+from inkstream.errors import RequestError, UnsupportedFieldError
+from inkstream.options import UNLIMITED, WHOLE, GenerateOptions
 from inkstream_server.http.errors import (
     LONGEST_QUOTED_NAME,
     UnknownFieldError,
-    UnsupportedFieldError,
     printable,
 )
 
 NEAR_MISS = 0.75
 """How alike two names must be, by difflib's ratio, for one to be suggested for the other."""
 
+Fields = dict[str, Any]
+JsonObject = dict[str, JsonValue]
 NeutralValues = Mapping[str, tuple[object, ...]]
+Ceiling = Annotated[
+    int,
+    Field(ge=-1),
+    WHOLE,
+    AfterValidator(lambda limit: limit if 0 <= limit < UNLIMITED else UNLIMITED),
+]
+"""A limit on new tokens, in which -1 means none."""
 
 _WHOLE_NUMBERS = TypeAdapter(Annotated[list[Annotated[int, WHOLE]], Field(fail_fast=True)])
 
@@ -138,6 +148,16 @@ class OptionsBody(_OptionFields):
         own = {name: name for name in sent & GenerateOptions.model_fields.keys()}
         return own | {option: name for name, option in self.synonyms.items() if name in sent}
 
-    def given(self) -> dict[str, Any]:
+    def answer_schema(self) -> JsonObject | None:
+        """The schema that a dialect's own format field asks for."""
+        return None
+
+    def given(self) -> Fields:
         """The options that the client has set, under their names in `GenerateOptions`."""
-        return {option: getattr(self, name) for option, name in self.spelling().items()}
+        spelling = self.spelling()
+        given = {option: getattr(self, name) for option, name in spelling.items()}
+        if (schema := self.answer_schema()) is None:
+            return given
+        if other := spelling.get("json_schema") or spelling.get("regex"):
+            raise RequestError(f"a response format cannot be used with {other}", other)
+        return given | {"json_schema": schema}

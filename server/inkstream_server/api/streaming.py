@@ -8,10 +8,12 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from inkstream.chat.replies import Delta, Reply
 from inkstream.results import Completion, Token
-from inkstream_server.http.errors import HttpError
+from inkstream_server.http.errors import HttpError, error_body
 from inkstream_server.http.request_log import note_failure
-from inkstream_server.http.wire import LONGEST_WRITE, body_part
+from inkstream_server.http.wire import LONGEST_WRITE, body_part, event
+from inkstream_server.serving.chat_job import ChatJob
 from inkstream_server.serving.job import Job
 from inkstream_server.settings import HEARTBEAT_SECONDS
 
@@ -28,9 +30,9 @@ class Events(ABC):
     def update(self, number: int, news: Token | Completion) -> bytes:
         """For the next token of a sequence, or for its end."""
 
-    @abstractmethod
     def error(self, error: HttpError) -> bytes:
         """The last event of a stream that fails."""
+        return event(error_body(error))
 
 
 class EventStream(Response):
@@ -81,6 +83,27 @@ class EventStream(Response):
             self._job.nudge()
             remaining = HEARTBEAT_SECONDS
         self._timer = self._loop.call_later(remaining, self._watch_for_silence)
+
+
+class ChatEvents(Events):
+    """A dialect words the `opening`, each `delta`, each choice's `ending`, and an `error`."""
+
+    def __init__(self, chat: ChatJob) -> None:
+        self.chat = chat
+
+    @abstractmethod
+    def delta(self, choice: int, delta: Delta) -> bytes: ...
+
+    @abstractmethod
+    def ending(self, choice: int, reply: Reply) -> bytes: ...
+
+    def update(self, number: int, news: Token | Completion) -> bytes:
+        deltas, reply = self.chat.read(number, news)
+        events = b"".join([self.delta(number, delta) for delta in deltas])
+        return events + self.ending(number, reply) if reply else events
+
+    def response(self) -> EventStream:
+        return EventStream(self.chat.job, self)
 
 
 _EVENT_SCHEMA = {

@@ -17,6 +17,7 @@ from inkstream.errors import (
     LogitsError,
     QueueFullError,
     RequestError,
+    UnsupportedFieldError,
 )
 from inkstream_server.http.paths import route_path
 from inkstream_server.http.wire import JsonResponse
@@ -36,10 +37,6 @@ LONGEST_QUOTED_NAME = 64
 
 class UnknownFieldError(RequestError):
     """A body has a field that no known API defines."""
-
-
-class UnsupportedFieldError(RequestError):
-    """A body asks for something that other servers do, and this one does not."""
 
 
 CODES: dict[type[RequestError], str] = {

@@ -81,7 +81,7 @@ def test_nulls_and_harmless_fields_change_nothing(client, route):
         (CHAT, said("a" * 600), "messages", "prompt is too long: 619 tokens"),
         (CHAT, said("a" * 10**6), "messages", "prompt is too long: 1000050 characters"),
         (CHAT, schema_format({"type": "tree"}), "response_format", "tree"),
-        (CHAT, schema_format({}) | {"regex": "a"}, "response_format", "cannot be used with"),
+        (CHAT, schema_format({}) | {"regex": "a"}, "regex", "cannot be used with"),
         (CHAT, {"response_format": {"type": "json_schema"}}, "response_format", "needs json_"),
     ],
 )

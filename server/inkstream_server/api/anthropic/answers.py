@@ -14,7 +14,7 @@ from inkstream.results import Completion, Token
 from inkstream_server.api.anthropic.errors import error_body
 from inkstream_server.api.anthropic.requests import MessagesBody
 from inkstream_server.api.blocks import Block, BlockEvents, Piece, blocks_of
-from inkstream_server.api.translation import Fields
+from inkstream_server.api.bodies import Fields
 from inkstream_server.http.errors import HttpError
 from inkstream_server.http.wire import event
 from inkstream_server.serving.chat_job import ChatJob

@@ -5,21 +5,12 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from inkstream.chat.messages import MAX_MESSAGES, MAX_TOOLS, ReasoningEffort, ToolName
-from inkstream.errors import RequestError
+from inkstream.chat.messages import MAX_MESSAGES, MAX_TOOLS, ReasoningEffort, ToolName, only
+from inkstream.errors import RequestError, UnsupportedFieldError
 from inkstream.options import StopStrings
 from inkstream_server.api.anthropic.turns import TextBlock, Turn, messages_of
-from inkstream_server.api.bodies import Body, NeutralValues
-from inkstream_server.api.openai.requests import Ceiling
-from inkstream_server.api.translation import (
-    Fields,
-    JsonObject,
-    TextOr,
-    TranslatedBody,
-    function_tool,
-    only,
-)
-from inkstream_server.http.errors import UnsupportedFieldError
+from inkstream_server.api.bodies import Body, Ceiling, Fields, JsonObject, NeutralValues
+from inkstream_server.api.translation import TextOr, TranslatedBody, function_tool
 
 _KEEP_ALL_THINKING = {"type": "clear_thinking_20251015", "keep": "all"}
 

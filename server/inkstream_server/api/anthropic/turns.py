@@ -6,8 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from inkstream.chat.messages import only
 from inkstream.errors import RequestError
-from inkstream_server.api.translation import Fields, JsonObject, Replayed, TextOr, only
+from inkstream_server.api.bodies import Fields, JsonObject
+from inkstream_server.api.translation import Replayed, TextOr
 
 
 class TextBlock(Replayed):

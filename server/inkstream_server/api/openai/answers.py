@@ -2,18 +2,16 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 from uuid import uuid4
 
 from msgspec import Raw
 
 from inkstream.chat.replies import ChatUsage, Reply
 from inkstream.results import Completion, Usage
+from inkstream_server.api.bodies import Fields
 from inkstream_server.api.openai.requests import GenerationBody
-from inkstream_server.http.errors import HttpError, error_body
 from inkstream_server.http.wire import JsonResponse, encode, event
 
-Fields = dict[str, Any]
 End = Completion | Reply
 
 FINISH_REASONS = {"eos": "stop", "stop": "stop", "length": "length", "tool_calls": "tool_calls"}
@@ -77,10 +75,6 @@ class Envelope:
             "prompt_tokens_details": {"cached_tokens": cached},
             "completion_tokens_details": {"reasoning_tokens": reasoning},
         }
-
-
-def error_chunk(error: HttpError) -> bytes:
-    return event(error_body(error))
 
 
 def _ending(index: int, end: End) -> Fields:

@@ -1,6 +1,6 @@
 """POST /v1/chat/completions."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, model_validator
@@ -18,11 +18,11 @@ from inkstream.chat.replies import (
 from inkstream.errors import RequestError
 from inkstream.options import MAX_LOGPROBS, WHOLE
 from inkstream.text.tokenizer import Tokenizer
-from inkstream_server.api.chat_events import ChatEvents
-from inkstream_server.api.openai.answers import Envelope, Fields, error_chunk
+from inkstream_server.api.bodies import Fields
+from inkstream_server.api.openai.answers import Envelope
 from inkstream_server.api.openai.requests import GenerationBody
-from inkstream_server.api.streaming import MAY_STREAM
-from inkstream_server.http.errors import HttpError, spell_params
+from inkstream_server.api.streaming import MAY_STREAM, ChatEvents
+from inkstream_server.http.errors import spell_params
 from inkstream_server.serving.chat_job import ChatJob
 from inkstream_server.serving.service import CurrentService
 from inkstream_server.serving.workers import off_loop
@@ -43,7 +43,7 @@ class ChatBody(GenerationBody, ChatOptions):
             raise RequestError("top_logprobs needs logprobs to be true", "top_logprobs")
         return self
 
-    def given(self) -> dict[str, Any]:
+    def given(self) -> Fields:
         given = super().given()
         if "logprobs" in given:
             given["logprobs"] = self.top_logprobs if self.logprobs else None
@@ -131,9 +131,6 @@ class _Chunks(ChatEvents):
     def ending(self, choice: int, reply: Reply) -> bytes:
         chunk: Fields = {"delta": {}, "logprobs": None}
         return self._begin(choice) + self._envelope.last_chunk(choice, chunk, reply)
-
-    def error(self, error: HttpError) -> bytes:
-        return error_chunk(error)
 
     def _begin(self, choice: int) -> bytes:
         """The role goes out with a choice's first news, since clients time the first chunk."""

@@ -12,11 +12,11 @@ from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.text.stream import TextStream
 from inkstream.text.tokenizer import Tokenizer
-from inkstream_server.api.bodies import Ids, Text, TextOrIds, shape_of
-from inkstream_server.api.openai.answers import Envelope, Fields, error_chunk
+from inkstream_server.api.bodies import Fields, Ids, Text, TextOrIds, shape_of
+from inkstream_server.api.openai.answers import Envelope
 from inkstream_server.api.openai.requests import GenerationBody
 from inkstream_server.api.streaming import MAY_STREAM, Events, EventStream
-from inkstream_server.http.errors import HttpError, spell_params
+from inkstream_server.http.errors import spell_params
 from inkstream_server.serving.job import EncodedPrompt
 from inkstream_server.serving.service import CurrentService
 from inkstream_server.serving.workers import off_loop
@@ -86,9 +86,6 @@ class _Chunks(Events):
         if isinstance(news, Token):
             return self._envelope.chunk(number, self._choices[number].fields((news,)))
         return self._envelope.last_chunk(number, self._choices[number].fields(()), news)
-
-    def error(self, error: HttpError) -> bytes:
-        return error_chunk(error)
 
 
 class _TextChoice:

@@ -2,23 +2,21 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, create_model, model_validator
+from pydantic import Field, create_model, model_validator
 
-from inkstream.errors import RequestError
-from inkstream.options import UNLIMITED, WHOLE
-from inkstream_server.api.bodies import Body, NeutralValues, OptionsBody, option
+from inkstream.errors import RequestError, UnsupportedFieldError
+from inkstream.options import WHOLE
+from inkstream_server.api.bodies import (
+    Body,
+    Ceiling,
+    JsonObject,
+    NeutralValues,
+    OptionsBody,
+    option,
+)
 from inkstream_server.api.openai.foreign_fields import HARMLESS, SYNONYMS, UNSUPPORTED
-from inkstream_server.http.errors import UnsupportedFieldError
 
 MAX_CHOICES = 16
-
-Ceiling = Annotated[
-    int,
-    Field(ge=-1),
-    WHOLE,
-    AfterValidator(lambda limit: limit if 0 <= limit < UNLIMITED else UNLIMITED),
-]
-"""A limit on new tokens, in which -1 means none."""
 
 
 class StreamOptions(Body):
@@ -47,12 +45,6 @@ class ResponseFormat(Body):
                 "response_format",
             )
         return self
-
-    @property
-    def constraint(self) -> dict[str, Any] | None:
-        if self.json_schema:
-            return self.json_schema.definition
-        return {"type": "object"} if self.type == "json_object" else None
 
 
 def _field_for(name: str) -> tuple[Any, Any]:
@@ -102,18 +94,12 @@ class GenerationBody(_SynonymFields):
     def _refuse_conflicts(self) -> Self:
         if self.best_of > self.n:
             raise UnsupportedFieldError("best_of above n is not supported. Leave it out", "best_of")
-        if self.response_format.type != "text" and self.spelling().keys() & {
-            "json_schema",
-            "regex",
-        }:
-            raise RequestError(
-                "response_format cannot be used with json_schema or regex", "response_format"
-            )
         return self
 
-    def given(self) -> dict[str, Any]:
-        schema = self.response_format.constraint
-        return super().given() | ({} if schema is None else {"json_schema": schema})
+    def answer_schema(self) -> JsonObject | None:
+        if named := self.response_format.json_schema:
+            return named.definition
+        return {"type": "object"} if self.response_format.type == "json_object" else None
 
     def params(self) -> dict[str, str]:
         """The field of this body that an error about each option should name."""

@@ -12,8 +12,8 @@ from inkstream.errors import RequestError
 from inkstream.options import GenerateOptions
 from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.blocks import Block, BlockEvents, Piece, blocks_of
+from inkstream_server.api.bodies import Fields
 from inkstream_server.api.openai.responses.requests import ResponsesBody
-from inkstream_server.api.translation import Fields
 from inkstream_server.http.errors import HttpError, error_body
 from inkstream_server.http.wire import encode, event
 from inkstream_server.serving.chat_job import ChatJob

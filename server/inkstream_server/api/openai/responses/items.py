@@ -4,8 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from inkstream_server.api.translation import Fields, Replayed, TextOr, only
-from inkstream_server.http.errors import UnsupportedFieldError
+from inkstream.chat.messages import only
+from inkstream.errors import UnsupportedFieldError
+from inkstream_server.api.bodies import Fields
+from inkstream_server.api.translation import Replayed, TextOr
 
 NOT_STORED = "is not supported, as nothing is stored. Send the whole conversation in input"
 _TEXT_TYPES = ("input_text", "output_text", "text", "reasoning_text", "summary_text")

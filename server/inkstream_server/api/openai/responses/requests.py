@@ -5,22 +5,13 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from inkstream.chat.messages import MAX_TOOLS, ReasoningEffort, ToolName
-from inkstream.errors import RequestError
+from inkstream.chat.messages import MAX_TOOLS, ReasoningEffort, ToolName, only
+from inkstream.errors import RequestError, UnsupportedFieldError
 from inkstream.options import MAX_LOGPROBS, WHOLE
-from inkstream_server.api.bodies import Body, NeutralValues
+from inkstream_server.api.bodies import Body, Ceiling, Fields, JsonObject, NeutralValues
 from inkstream_server.api.openai.foreign_fields import HARMLESS
-from inkstream_server.api.openai.requests import Ceiling
 from inkstream_server.api.openai.responses.items import NOT_STORED, InputItem, messages_of
-from inkstream_server.api.translation import (
-    Fields,
-    JsonObject,
-    TextOr,
-    TranslatedBody,
-    function_tool,
-    only,
-)
-from inkstream_server.http.errors import UnsupportedFieldError
+from inkstream_server.api.translation import TextOr, TranslatedBody, function_tool
 
 
 class ChosenFunction(Body):
