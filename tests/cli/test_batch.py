@@ -61,6 +61,7 @@ def test_each_row_gets_the_librarys_answer_or_an_error_in_order(batch, source, o
         json.dumps({"messages": HELLO, "n": 2}): "n must be 1",
     }
     first = {"id": "slow", "prompt": "a", "max_new_tokens": 200, "ignore_eos": True}
+    first |= {"model": "any", "stream": True}
     last = {"id": 7, "messages": HELLO, "max_tokens": 9, "logprobs": True}
     source.write_text("\n".join([json.dumps(first), "", *bad, json.dumps(last)]))
     outcome = batch("--default=seed=5")

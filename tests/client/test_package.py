@@ -28,7 +28,7 @@ def kinds(schema):
 
 def test_the_options_are_the_servers(schemas):
     served = schemas["GenerateBody"]["properties"]
-    del served["prompt"], served["stream"]
+    del served["prompt"], served["stream"], served["model"]
     # Before Python 3.12, pydantic cannot read the standard library's TypedDict.
     options = TypedDict("options", GenerateOptions.__annotations__)
     ours = TypeAdapter(options).json_schema()["properties"]

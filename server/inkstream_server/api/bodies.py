@@ -133,6 +133,9 @@ class OptionsBody(_OptionFields):
     synonyms: ClassVar[Mapping[str, str]] = {}
     """Further fields of the body, each with the option that it is another name for."""
 
+    model: str | None = None
+    """Any name: the one model that is loaded answers."""
+
     @model_validator(mode="after")
     def _refuse_disagreement(self) -> Self:
         spelling = self.spelling()

@@ -46,8 +46,6 @@ class Conversation(BaseModel):
 class TranslatedBody(OptionsBody):
     """Beside its own API's fields it takes every option of /generate, such as `seed`."""
 
-    model: str | None = None
-    """Any name: the one model that is loaded answers."""
     stream: bool = False
     chat_template_kwargs: JsonObject = Field(default_factory=dict)
     """Variables that the model's template reads."""

@@ -9,6 +9,7 @@ from tests.support.http import error_of
 from tests.support.models import TINY
 
 TEXT, CHAT = "completions", "chat/completions"
+UNSUPPORTED = "unsupported_parameter"
 HELLO = [{"role": "user", "content": "Hello"}]
 PLAIN = {TEXT: {"prompt": "Hello"}, CHAT: {"messages": HELLO}}
 
@@ -24,6 +25,15 @@ SILLY_TAVERN_SAMPLERS = json.loads("""{
     "xtc_threshold": 0.1, "xtc_probability": 0, "nsigma": 0, "top_n_sigma": 0, "min_keep": 0,
     "n": 1, "ignore_eos": false, "spaces_between_special_tokens": true, "sampler_seed": 3
 }""")
+SILLY_TAVERN_WEB_UI = json.loads("""{
+    "min_length": 0, "num_beams": 1, "length_penalty": 1, "early_stopping": false, "rep_pen": 1,
+    "epsilon_cutoff": 0, "eta_cutoff": 0, "rep_pen_range": 0, "repetition_penalty_range": 0,
+    "encoder_repetition_penalty": 1, "penalty_alpha": 0, "temperature_last": true,
+    "do_sample": true, "guidance_scale": 1, "negative_prompt": "", "repeat_penalty": 1,
+    "repeat_last_n": 0, "n_predict": 12, "num_predict": 12, "mirostat": 0, "rep_pen_slope": 1,
+    "sampler_priority": ["repetition_penalty", "dry", "temperature", "top_k", "top_p", "min_p"],
+    "repetition_decay": 0, "speculative_ngram": false
+}""")
 OPEN_WEB_UI_SETTINGS = json.loads("""{
     "repeat_penalty": 1.0, "repeat_last_n": 64, "mirostat": 0, "mirostat_eta": 0.1, "tfs_z": 1.0,
     "num_ctx": 2048, "num_keep": 24, "use_mmap": true, "keep_alive": "5m", "top_k": 0.0,
@@ -31,9 +41,11 @@ OPEN_WEB_UI_SETTINGS = json.loads("""{
 }""")
 FRONT_ENDS = {
     "SillyTavern, text": (TEXT, SILLY_TAVERN_SAMPLERS),
+    "SillyTavern, web UI": (TEXT, SILLY_TAVERN_SAMPLERS | SILLY_TAVERN_WEB_UI),
     "SillyTavern, generic": (TEXT, {"stop": [], "logit_bias": [], "best_of": 1, "n": 1.0}),
     "SillyTavern, chat": (CHAT, {"logit_bias": {}, "stop": "", "reasoning_effort": "auto"}),
     "Open WebUI": (CHAT, OPEN_WEB_UI_SETTINGS),
+    "openai-agents": (CHAT, {"verbosity": "low"}),
     "Continue": (CHAT, {"prediction": {"type": "content", "content": "a"}, "tools": None}),
     "LiteLLM": (
         CHAT,
@@ -63,9 +75,19 @@ def test_fields_that_ask_for_nothing_change_nothing(client, name):
 @pytest.mark.parametrize(
     ("fields", "param", "code"),
     [
-        ({"typical_p": 0.9}, "typical_p", "unsupported_parameter"),
-        ({"grammar": 'root ::= "a"'}, "grammar", "unsupported_parameter"),
-        ({"repeat_penalty": 1.2, "repeat_last_n": 64}, "repeat_last_n", "unsupported_parameter"),
+        ({"typical_p": 0.9}, "typical_p", UNSUPPORTED),
+        ({"grammar": 'root ::= "a"'}, "grammar", UNSUPPORTED),
+        ({"repeat_penalty": 1.2, "repeat_last_n": 64}, "repeat_last_n", UNSUPPORTED),
+        (
+            {"temperature": 0.7, "temperature_last": True},
+            "temperature_last",
+            UNSUPPORTED,
+        ),
+        (
+            {"sampler_priority": ["top_k", "temperature"]},
+            "sampler_priority",
+            UNSUPPORTED,
+        ),
         ({"flavour": 1}, "flavour", "unknown_parameter"),
         ({"prompt": "a" * 600}, "prompt", "context_length_exceeded"),
         ({"min_tokens": 9, "max_tokens": 3}, "min_tokens", None),
@@ -93,7 +115,7 @@ def test_other_names_have_the_meaning_of_ours(client, model):
     ours["logit_bias"] = {model.tokenizer.end_tokens[0]: 100}
     expected = model.generate("Hello", **ours)
     fields = {"min_tokens": 9, "repeat_penalty": 3, "logit_bias": ours["logit_bias"], "seed": 1}
-    answer = post(client, TEXT, **fields).json()
+    answer = post(client, TEXT, **fields, rep_pen_range=0, repeat_last_n=0).json()
     assert (answer["choices"][0]["text"], answer["usage"]["completion_tokens"]) == (
         expected.text,
         10,

@@ -14,7 +14,7 @@ from inkstream_server.api.bodies import (
     OptionsBody,
     option,
 )
-from inkstream_server.api.openai.foreign_fields import HARMLESS, SYNONYMS, UNSUPPORTED
+from inkstream_server.api.openai.foreign_fields import HARMLESS, SYNONYMS, UNSUPPORTED, idle_fields
 
 MAX_CHOICES = 16
 
@@ -68,8 +68,6 @@ class GenerationBody(_SynonymFields):
     harmless = HARMLESS
     unsupported = UNSUPPORTED
 
-    model: str | None = None
-    """Any name: the one model that is loaded answers."""
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES), WHOLE] = 1
     """How many answers to sample for each prompt."""
     best_of: Annotated[int, Field(ge=1), WHOLE] = 1
@@ -81,14 +79,11 @@ class GenerationBody(_SynonymFields):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_idle_values(cls, data: Any) -> Any:
-        """These ask for nothing, though their fields take no such value."""
+    def _drop_idle_fields(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        idle = {"logit_bias": [], "reasoning_effort": "auto"}
-        if data.get("repeat_penalty", data.get("repetition_penalty")) in (None, 1):
-            idle["repeat_last_n"] = data.get("repeat_last_n", [])  # the reach of no penalty
-        return {name: value for name, value in data.items() if value != idle.get(name)}
+        idle = idle_fields(data)
+        return {name: value for name, value in data.items() if name not in idle}
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
