@@ -52,10 +52,12 @@ class _Form(NamedTuple):
 _FORMS = {
     "logit_bias": _Form(kind=list[str], metavar="ID=BIAS", parse=_parse_biases),
     "json_schema": _Form(kind=str, metavar="JSON", parse=_parse_schema),
+    "stop": _Form(metavar="TEXT"),
+    "stop_token_ids": _Form(metavar="ID"),
     "chat_template": _Form(metavar="FILE"),
     "defaults": _Form("--default", list[str], "OPTION=VALUE"),
-    "cors_origins": _Form("--cors-origin"),
-    "api_keys": _Form("--api-key", environment=False),  # the server has stricter rules for it
+    "cors_origins": _Form("--cors-origin", metavar="ORIGIN"),
+    "api_keys": _Form("--api-key", metavar="KEY", environment=False),  # the server parses that
 }
 
 

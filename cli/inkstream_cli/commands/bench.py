@@ -23,7 +23,7 @@ def bench(
     url: Annotated[str, typer.Argument(help="The server, such as http://127.0.0.1:8000.")],
     workloads: Annotated[
         list[str] | None,
-        typer.Option("--workload", help=f"{', '.join(WORKLOADS)}. By default, all."),
+        typer.Option("--workload", metavar="|".join(WORKLOADS), help="By default, all."),
     ] = None,
     api: Annotated[Api, typer.Option(help="Use /v1/completions, or /generate.")] = "openai",
     model: Annotated[
