@@ -9,11 +9,13 @@ import pytest
 from pydantic import BaseModel, Field
 
 from inkstream import GenerateOptions
+from inkstream.chat.messages import ChatOptions, conversation
 from inkstream.chat.replies import ArgumentsDelta
 from inkstream.chat.toolset import MAX_CALLS
+from inkstream.chat.turn import Chat
 from inkstream.errors import RequestError
 from tests.chat.families import FAMILIES, SPELLINGS, call, tool
-from tests.support.chat import ForbiddenError
+from tests.support.chat import CHAT_ML, ForbiddenError, marked_tokenizer
 
 
 class Place(BaseModel):
@@ -107,6 +109,20 @@ def test_nested_arguments_are_read_back(speakers, family):
     speaker = speakers(family)
     reply = speaker.say(written(speaker, calls, tools=tools), tools=tools, tool_choice="required")
     assert read(reply) == expected(calls)
+
+
+@pytest.mark.parametrize("city", ["L'Aquila", "the dogs' home", "a\n\tb", r"C:\Users"])
+def test_a_single_quoted_string_may_be_written_without_escapes(speakers, city):
+    script = f"<|tool_call_start|>[weather(city='{city}', days=1)]<|tool_call_end|><|im_end|>"
+    reply = speakers("LFM2").say(script, tools=TOOLS)
+    assert read(reply) == [("weather", {"city": city, "days": 1})]
+
+
+def test_a_template_may_know_the_tools_as_xml_tools():
+    listing = "{% if xml_tools %}{{ xml_tools[0].function.name }} in <tool_call>{% endif %}"
+    tokenizer = marked_tokenizer(listing + CHAT_ML)
+    turn = Chat(tokenizer).prepare(conversation("Hi"), ChatOptions(tools=TOOLS), GenerateOptions())
+    assert tokenizer.decode(turn.prompt).startswith("weather in <tool_call><|im_start|>user")
 
 
 SCHEMAS = {

@@ -56,7 +56,7 @@ class ChatTemplate:
 
     def __init__(self, source: str, named_tokens: Mapping[str, str]) -> None:
         self.source = source
-        self._defaults = {"tools": None, "documents": None, **named_tokens}
+        self._defaults: Json = {"tools": None, "documents": None, **named_tokens}
         try:
             tree = _SANDBOX.parse(source)
             self.variables = jinja2.meta.find_undeclared_variables(tree)
@@ -66,8 +66,9 @@ class ChatTemplate:
             raise RequestError(f"the chat template is broken: {error}", "messages") from None
 
     def render(self, messages: list[Json], variables: Json) -> str:
+        tools = {"xml_tools": variables.get("tools")}  # SmolLM3's name for them
         try:
-            return self._template.render({**self._defaults, **variables}, messages=messages)
+            return self._template.render(self._defaults | tools | variables, messages=messages)
         except Exception as error:  # a template is a program, and can fail in any way
             raise RequestError(
                 f"the model's chat template refuses these messages: {error}", "messages"

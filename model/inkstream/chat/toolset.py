@@ -18,7 +18,8 @@ MAX_SECONDS = 4
 """Of CPU time for all schemas, each of which has a limit of its own."""
 
 _ANY_TEXT = "/(?s:.*)/"
-_SINGLE_QUOTED = r"""/'([^'\\\x00-\x1f]|\\[\\'"nrt])*'/"""
+# LFM2.5's template escapes nothing, so the model has learnt to write "it's" and line breaks raw.
+_SINGLE_QUOTED = r"""/'([^'\\\x00-\x08\x0b-\x1f]|\\[ -~]|'[A-Za-z0-9 ])*'/"""
 
 
 def _parameters(function: Function) -> Json:
