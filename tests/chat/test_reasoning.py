@@ -44,6 +44,22 @@ def test_a_constraint_applies_after_the_reasoning(speakers, family, spelling, fo
             speaker.say(wrong, form)
 
 
+@families
+@spellings
+@pytest.mark.parametrize("form", [{}, {"regex": "Yes"}])
+def test_reasoning_is_closed_when_its_budget_is_spent(speakers, family, spelling, form):
+    speaker = speakers(family, spelling)
+    begun, close = THOUGHTS[family].partition(",")[0], speaker.chat.dialect.reasoning.close
+    budget = len(speaker.encode(begun))
+    reply = speaker.say(f"{begun}\n{close}Yes<|im_end|>", form, reasoning_budget=budget)
+    assert (reply.reasoning, reply.text) == ("So", "Yes")
+    with pytest.raises(ForbiddenError, match=f"token {budget} "):
+        speaker.say(f"{begun}, and", form, reasoning_budget=budget)
+    for larger in range(budget + 2, budget + 12):  # the model's own marker is not interrupted
+        reply = speaker.say(f"{begun},\n{close}Yes<|im_end|>", form, reasoning_budget=larger)
+        assert (reply.reasoning, reply.text) == ("So,", "Yes")
+
+
 @spellings
 def test_a_model_may_answer_without_reasoning(speakers, spelling):
     speaker = speakers("JSON in tags", spelling)

@@ -65,6 +65,8 @@ class ChatOptions(GenerateOptions, total=False):
     """False allows one call at most."""
     reasoning_effort: str | None
     """With "none", a model that can reason does not."""
+    reasoning_budget: int | None
+    """After this many tokens the reasoning is closed, and the answer begins."""
     chat_template_kwargs: Mapping[str, Any]
     """Variables that the model's template reads."""
     add_generation_prompt: bool | None

@@ -6,7 +6,7 @@ closing punctuation, which the grammar then writes: tokens such as `":` run acro
 marker, and a model writes worse when it is denied them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -62,12 +62,10 @@ class Watch:
 class TurnConstraint:
     """`opening` holds the answer from its first token, unless that opens the reasoning."""
 
-    tokenizer: Tokenizer
-    symbols: Symbols
+    spell: Callable[[int], str]
     layout: Layout
     watch: Watch
     opening: Constraint | None = None
-    silent: frozenset[int] = frozenset()
 
     def start(self) -> "TurnMatcher":
         return TurnMatcher(self)
@@ -95,7 +93,7 @@ class TurnMatcher:
     def accept(self, token: int) -> None:
         outline, watch = self._outline, self._watch
         if not self._settled:
-            text, watching = self._spell(token), outline.section in watch.sections
+            text, watching = self._constraint.spell(token), outline.section in watch.sections
             outline.feed(text)
             if self._grammar is None:
                 written = outline.cursor.pending.lstrip("\n")
@@ -108,13 +106,6 @@ class TurnMatcher:
             self._settled = outline.section not in (Section.OPENING, Section.REASONING)
         if self._grammar:
             self._grammar.accept(token)
-
-    def _spell(self, token: int) -> str:
-        """Markers are ASCII, so a part of a character need not wait for the rest."""
-        constraint = self._constraint
-        if symbol := constraint.symbols.of_token.get(token):
-            return symbol
-        return "" if token in constraint.silent else constraint.tokenizer.piece(token)
 
 
 @dataclass(frozen=True)

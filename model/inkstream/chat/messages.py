@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from inkstream.errors import RequestError, UnsupportedFieldError
+from inkstream.options import WHOLE
 
 MAX_MESSAGES = 4096
 MAX_TOOLS = 128
@@ -186,6 +187,8 @@ class ChatOptions(_Shape):
     """False allows one call at most."""
     reasoning_effort: ReasoningEffort | None = None
     """With "none", a model that can reason does not. Any other value turns reasoning on."""
+    reasoning_budget: Annotated[int, Field(ge=0), WHOLE] | None = None
+    """After this many tokens the reasoning is closed, and the answer begins."""
     chat_template_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Variables that the model's template reads, such as Qwen3's enable_thinking."""
     add_generation_prompt: bool | None = None

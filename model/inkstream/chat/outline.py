@@ -33,6 +33,10 @@ class Symbols:
             markup = markup.replace(self._texts[token], symbol)
         return markup
 
+    def piece(self, token: int, silent: frozenset[int]) -> str:
+        """A token's symbol or text. Markers are ASCII, so a part of a character need not wait."""
+        return self.of_token.get(token) or ("" if token in silent else self._tokenizer.piece(token))
+
     def texts(self, silent: frozenset[int] = frozenset()) -> dict[int, str]:
         """A table for `str.translate` that turns symbols back into text."""
         return {

@@ -7,10 +7,11 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum, auto
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 
 from pydantic import BaseModel
 
+from inkstream.chat.budget import ReasoningBudget
 from inkstream.chat.constraint import Either, TurnConstraint, Watch, guards, stem_of
 from inkstream.chat.dialect import Dialect
 from inkstream.chat.messages import Function
@@ -59,6 +60,9 @@ class Plan:
     """For the text, where the constraint does not check that itself."""
     constraint: Constraint | None = None
 
+    def spell(self, token: int) -> str:
+        return self.symbols.piece(token, self.silent)
+
 
 class Planner:
     def __init__(self, tokenizer: Tokenizer, dialect: Dialect) -> None:
@@ -78,6 +82,18 @@ class Planner:
                 f"{param} has more than the limit of {MAX_CHARACTERS} characters", param
             )
         return self._cached(key)
+
+    def with_budget(self, plan: Plan, tokens: int | None) -> Plan:
+        if tokens is None or plan.layout.reasoning is None:
+            return plan
+        budget = ReasoningBudget(tokens, plan.layout, plan.spell, self._closing, plan.constraint)
+        return replace(plan, constraint=budget)
+
+    @cached_property
+    def _closing(self) -> Grammar:
+        assert self._dialect.reasoning
+        marker = self._literal(self._dialect.reasoning.close)
+        return Grammar(rf"start: /\n/? {marker}", self._tokenizer, "reasoning_budget")
 
     def _unconstrained(self, asked: PlanKey) -> Plan:
         markup, spell = self._dialect.reasoning, self._symbols.spell
@@ -133,7 +149,7 @@ class Planner:
         calls = grammar(f"{self._literal(markup.open.removeprefix(stem))} calls")
         stem = self._symbols.spell(stem)
         watch = Watch(sections, stem, self._guards(stem), calls)
-        return TurnConstraint(self._tokenizer, self._symbols, plan.layout, watch, None, plan.silent)
+        return TurnConstraint(plan.spell, plan.layout, watch)
 
     def _hold_answer(self, plan: Plan, grammar: Callable[[str], Constraint]) -> Constraint:
         markup, layout = self._dialect.reasoning, plan.layout
@@ -148,7 +164,7 @@ class Planner:
         opening = None
         if not layout.reasoning_is_open:
             opening = grammar(rf"{self._literal(markup.open)} /\n+/? | answer")
-        return TurnConstraint(self._tokenizer, self._symbols, layout, watch, opening, plan.silent)
+        return TurnConstraint(plan.spell, layout, watch, opening)
 
     def _literal(self, text: str) -> str:
         return literal(text, self._tokenizer) if text else ""

@@ -93,7 +93,7 @@ class Chat:
             trim_space=self._adds_space and options.regex is None and not continues,
         )
         used_ids = " ".join(call.id for message in messages for call in message.tool_calls)
-        plan = self._planner.plan(key)
+        plan = self._planner.with_budget(self._planner.plan(key), chat_options.reasoning_budget)
         return Turn(self._tokenizer, prompt, plan, used_ids, options.logprobs is not None)
 
     def _settle_reasoning(

@@ -153,6 +153,14 @@ def test_thinking_is_off_until_it_is_asked_for(ask):
     assert message["usage"]["output_tokens_details"]["thinking_tokens"] >= len("Two cities.")
 
 
+def test_thinking_ends_at_its_budget(client, model):
+    bias = {model.tokenizer.raw.token_to_id("<think>"): 100}
+    body = {"messages": [ASK], "max_tokens": 12, "logit_bias": bias}
+    answer = client.post(PATH, json=body | {"thinking": THINK | {"budget_tokens": 5}}).json()
+    assert [block["type"] for block in answer["content"]] == ["thinking", "text"]
+    assert answer["usage"]["output_tokens_details"]["thinking_tokens"] in (6, 7)  # with its end
+
+
 def test_fields_that_ask_for_nothing_change_nothing(ask):
     idle = {
         "system": [{"type": "text", "text": "Be brief.", **CACHED}],

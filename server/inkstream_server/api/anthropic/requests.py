@@ -46,8 +46,8 @@ class ToolUse(Body):
 
 class Thinking(Body):
     type: Literal["enabled", "adaptive", "disabled"]
-    budget_tokens: int | None = None
-    """A target that no template reads: only max_tokens bounds the thinking."""
+    budget_tokens: Annotated[int, Field(ge=0)] | None = None
+    """After this many tokens the thinking is closed, and the answer begins."""
     display: Literal["summarized", "omitted"] = "summarized"
     """Whether the answer has the thinking, which is never shortened."""
 
@@ -117,6 +117,7 @@ class MessagesBody(TranslatedBody):
             "tool_choice": choices.get(use.type, use.type),
             "parallel_tool_calls": not use.disable_parallel_tool_use,
             "reasoning_effort": efforts[self.thinking.type],
+            "reasoning_budget": self.thinking.budget_tokens,
             "continue_final_message": self.messages[-1].role == "assistant",
         }
 
