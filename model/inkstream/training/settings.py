@@ -1,13 +1,15 @@
 """`TrainingSettings`: everything but the text that decides what a run learns."""
 
 import math
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from inkstream.config import GptConfig
 from inkstream.errors import RequestError
 from inkstream.options import GenerateOptions
+
+if TYPE_CHECKING:
+    from inkstream.config import GptConfig
 
 Variant = Literal["gpt2", "sinusoidal"]
 WARMUP_STEPS = 200
@@ -76,7 +78,9 @@ class TrainingSettings(BaseModel):
             raise RequestError(str(error), "dimension") from None
         return self
 
-    def gpt_config(self, vocab_size: int) -> GptConfig:
+    def gpt_config(self, vocab_size: int) -> "GptConfig":
+        from inkstream.config import GptConfig  # brings torch, which listing the fields can skip
+
         build = GptConfig.sinusoidal if self.variant == "sinusoidal" else GptConfig
         return build(
             vocab_size=vocab_size,
