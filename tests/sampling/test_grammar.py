@@ -13,7 +13,9 @@ from tokenizers import AddedToken
 from inkstream import GPT, GenerateOptions, generate
 from inkstream.errors import RequestError
 from inkstream.sampling.grammar import Grammar, Schema, literal
+from inkstream.text.characters import character_tokenizer
 from inkstream.text.tokenizer import Tokenizer
+from tests.support.constraints import can_write, compiled
 from tests.support.models import TINY, VOCABULARY, byte_tokenizer, tiny_model
 
 
@@ -151,3 +153,10 @@ def test_a_grammar_joins_markers_and_schemas_and_checks_the_finished_text(specia
         matcher.accept(token)
     assert matcher.complete
     assert checked == ["é:<call>true<call>"]
+
+
+@pytest.mark.parametrize("regex", ["z", "az"])
+def test_a_character_that_the_model_lacks_is_not_blamed_on_ambiguity(regex):
+    tokenizer = Tokenizer(character_tokenizer("ab"), 2)
+    with pytest.raises(RequestError, match="no token of this model can continue it"):
+        can_write(compiled(tokenizer, regex=regex), "aa", tokenizer)

@@ -55,7 +55,7 @@ def lexer_is_spent(origin: LLMatcher) -> bool:
     """
     parser = origin.deep_copy()
     parser.compute_bitmask()
-    return parser.is_error()
+    return parser.is_error() and problem(parser) != DEAD_END
 
 
 def problem(parser: LLMatcher) -> str:
