@@ -114,6 +114,10 @@ CASES = [
     ({**DRAFT4, "items": [{"const": 1, "enum": [1]}], "additionalItems": False}, ["[1]"], ["[2]"]),
     ({"items": {"type": "null"}, "minItems": 2, "maxItems": 2**40}, ["[null, null]"], ["[null]"]),
     ({"properties": {"a": {"$ref": "#"}, "b": False}}, ['{"a": {"a": {}}}'], ['{"b": 1}']),
+    ({"pattern": r"^\[[^]]{,2}\]$"}, ['"[]"', '"[ab]"'], ['"[abc]"', '"[]]"']),
+    ({"pattern": "(?u)^[]a][^][]$"}, ['"]b"', '"ab"'], ['"a["', '"a]"', '"bb"']),
+    ({"oneOf": [{"enum": [1, 2, 2]}, {"const": 1.0}, {"const": True}]}, ["2", "true"], ["1"]),
+    ({"anyOf": [{"enum": [1, "a"], "type": "string"}, {"enum": ["a"]}]}, ['"a"'], ["1"]),
     ({"$ref": "#n", "$defs": {"x": {"$anchor": "n", "type": "null"}}}, ["null"], ["1"]),
 ]
 
@@ -124,6 +128,37 @@ def test_a_schema_is_narrowed_to_valid_and_sensible_answers(schema, good, bad):
     assert [text for text in good + bad if can_write(grammar, text)] == good
     for seed in range(8):
         jsonschema.validate(json.loads(random_answer(grammar, seed)), schema)
+
+
+@pytest.mark.parametrize("pattern", ["^[[:alpha:]_]{3}$", "^[^[:^digit:]]{1, 3}$"])
+def test_a_pattern_in_pydantics_own_syntax_keeps_its_meaning(pattern):
+    test_pydantic_reads_what_its_schemas_give(Annotated[str, Field(pattern=pattern)])
+
+
+def test_javascripts_class_of_every_character_is_kept():
+    grammar = compiled(json_schema={"pattern": "^[^][a-c]$"})
+    assert [can_write(grammar, text) for text in ('"xa"', '"]a"', '"x"')] == [True, True, False]
+
+
+def test_the_digits_of_a_duration_end():
+    grammar = compiled(json_schema={"type": "string", "format": "duration"})
+    assert can_write(grammar, '"P2DT604800S"')
+    assert not can_write(grammar, '"P1000000000D"')
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"oneOf": [{"const": f"v{n}", "title": f"Value {n}"} for n in range(2500)]},
+        {"anyOf": [{"const": f"v{n}", "type": "string"} for n in range(2500)]},
+        {"anyOf": [{"enum": [f"v{n}" for n in range(8000)]}, {"type": "null"}]},
+    ],
+    ids=["titled", "typed", "optional"],
+)
+def test_a_long_list_of_values_is_accepted_however_it_is_spelt(schema):
+    grammar = compiled(json_schema=schema)
+    assert can_write(grammar, '"v2499"')
+    assert not can_write(grammar, '"v9999"')
 
 
 def test_a_number_is_allowed_exactly_when_it_is_within_its_bounds():

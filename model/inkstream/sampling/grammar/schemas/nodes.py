@@ -6,6 +6,7 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from jsonschema import Draft202012Validator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT3, DRAFT4, DRAFT6, DRAFT7, DRAFT202012, specification_with
@@ -58,6 +59,9 @@ def read_schema(schema: dict[str, Any], check_time: Callable[[], None]) -> Node:
         TopologicalSorter({node: _in_place(node) for node in reader.nodes.values()}).prepare()
     except CycleError:
         raise SchemaError("a $ref leads back to itself, so no value can be checked") from None
+    for node in reader.nodes.values():
+        check_time()
+        _join_listed_options(node)
     return reader.root
 
 
@@ -122,6 +126,34 @@ class _Reader:
 def quoted(value: object) -> str:
     """The start of a value, for a message."""
     return json.dumps(value, ensure_ascii=False)[:100]
+
+
+def comparable(value: Any) -> object:
+    """Equal for values that are equal in JSON, where 1 is 1.0 and is not true."""
+    if isinstance(value, dict):
+        return frozenset((name, comparable(each)) for name, each in value.items())
+    if isinstance(value, list):
+        return tuple(map(comparable, value))
+    return str(value).encode() if isinstance(value, bool) else value
+
+
+def _join_listed_options(node: Node) -> None:
+    """Make one `enum` of options that only list values, which is how values are given titles.
+
+    As branches, each would be checked against all the others.
+    """
+    is_type = Draft202012Validator.TYPE_CHECKER.is_type
+    for keyword in ("oneOf", "anyOf"):
+        options = node.get(keyword, ())
+        listed = all(option.keys() - {"type"} == {"enum"} for option in options)
+        if not options or not listed or "enum" in node:
+            continue
+        fits: dict[object, list[Any]] = {}  # a value, once for each option that it fits
+        for option in node.pop(keyword):
+            for key, value in {comparable(each): each for each in option["enum"]}.items():
+                if any(is_type(value, kind) for kind in option.get("type", TYPES)):
+                    fits.setdefault(key, []).append(value)
+        node["enum"] = [each[0] for each in fits.values() if keyword == "anyOf" or len(each) == 1]
 
 
 def _modern(schema: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -16,8 +16,14 @@ MOST_ASSERTIONS = 100
 _ANY_TEXT = "/(?s:.*)/"
 _NO_TEXT = '("a" & "b")'
 _ASSERTIONS = ("^", "$", r"\A", r"\z", "(?=", "(?!")
+_POSIX_CLASS = r"\[:\^?[a-z]{4,6}:\]"
+# What strict JavaScript has no use for keeps its meaning from Python or Rust, where schemas are
+# written too: [^]], [[:alpha:]], {,3} and {1, 3}.
 _JAVASCRIPT_PIECE = re.compile(
-    r"\\[pPu]\{[^{}]*\}|\\.|\[(?:\\.|[^]\\])*+\]|\{\d+,?\d*\}|\{", re.DOTALL
+    rf"""\\[pPu]\{{[^{{}}]*\}} | \\.
+    | \[ \^?+ (?: \] (?= (?: \\. | [^][\\] )*+ \[? \] ) )? (?: \\. | {_POSIX_CLASS} | [^]\\] )*+ \]
+    | \{{ (?: \d+ (?: ,[ ]?\d* )? | ,\d+ ) \}} | \{{""",
+    re.VERBOSE | re.DOTALL,
 )
 
 
@@ -28,7 +34,7 @@ class Pattern:
         self._source = source
         try:
             regex = _JAVASCRIPT_PIECE.sub(_in_rust_syntax, source)
-            flags = re.match(r"\(\?[is]+\)|", regex)
+            flags = re.match(r"\(\?[isu]+\)|", regex)
             assert flags
             self._flags = flags[0]
             branches = parse(regex[flags.end() :])
@@ -126,9 +132,12 @@ def _in_rust_syntax(piece: re.Match[str]) -> str:
     """Escape what is plain in JavaScript and special in Rust, and the other way round."""
     text = piece[0]
     if text.startswith("["):
-        inside = re.sub(r"(?s)\\.|[\[&~]", lambda m: _escaped(m[0][-1], m[0]), text[1:])
+        special = rf"(?s)({_POSIX_CLASS})|\\.|[\[&~]"
+        inside = re.sub(special, lambda m: m[1] or _escaped(m[0][-1], m[0]), text[1:])
         return {"[]": r"[^\s\S]", "[^]": r"[\s\S]"}.get(text, f"[{inside}")
-    return _escaped(text[-1], text) if len(text) <= 2 else text
+    if len(text) <= 2:
+        return _escaped(text[-1], text)
+    return text.replace("{,", "{0,").replace(", ", ",")
 
 
 def _escaped(character: str, written_as: str) -> str:

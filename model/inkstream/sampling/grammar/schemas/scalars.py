@@ -19,11 +19,12 @@ LARGEST_MULTIPLE = 10**15
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6"}
 _FORMATS |= {"uuid", "uri"}
 
-# llguidance's own formats allow a 29 February in any year, a leap second and endless decimals.
+# llguidance's own formats allow a 29 February in any year, a leap second and endless digits.
 _LEAP_YEAR = "(..(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)"
 _DATE = f"([1-9]...|0[1-9]..)-(.[^2]-..|12-..|02-[01].|02-2[0-8])|{_LEAP_YEAR}-02-29"
 _TIME = r"..:..:[0-5].(\.[0-9]{1,9})?(Z|[+-].*)"
 _CALENDAR = {"date": f"^({_DATE})$", "time": f"^{_TIME}$", "date-time": f"^({_DATE})T{_TIME}$"}
+_CALENDAR["duration"] = "^([A-Z]+[0-9]{1,6})+[A-Z]$"
 
 
 def text_literal(text: str) -> str:

@@ -9,7 +9,13 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from inkstream.sampling.grammar.schemas.nodes import NOTHING, Node, SchemaError, TooComplexError
+from inkstream.sampling.grammar.schemas.nodes import (
+    NOTHING,
+    Node,
+    SchemaError,
+    TooComplexError,
+    comparable,
+)
 from inkstream.sampling.grammar.schemas.patterns import Pattern
 
 Errors = Iterator[ValidationError]
@@ -19,10 +25,11 @@ _current: ContextVar["Validator"] = ContextVar("validator")
 
 
 class Validator:
-    """Holds the compiled patterns of one schema. Use it inside `within`."""
+    """Holds the compiled patterns and enums of one schema. Use it inside `within`."""
 
     def __init__(self) -> None:
         self._patterns: dict[str, Pattern | str] = {}
+        self._enums: dict[Node, set[object]] = {}
         self._deadline = 0.0
 
     @contextmanager
@@ -52,6 +59,12 @@ class Validator:
             raise SchemaError(pattern)
         return pattern
 
+    def listed(self, node: Node) -> set[object]:
+        """The values of an `enum`, so that trying each of them against it takes linear time."""
+        if node not in self._enums:
+            self._enums[node] = set(map(comparable, node["enum"]))
+        return self._enums[node]
+
     def matching(self, node: Node, name: str) -> list[Node]:
         """The subschemas that `properties` and `patternProperties` give to a name."""
         named = [node["properties"][name]] if name in node.get("properties", ()) else []
@@ -66,6 +79,11 @@ class Validator:
         path = list(error.schema_path)
         keyword = path[-2:][0] if error.schema is NOTHING else error.validator
         return f"{keyword} fails at {error.json_path[:200]}"
+
+
+def _enum(_: Any, __: list[Any], value: Any, node: Node) -> Errors:
+    if comparable(value) not in _current.get().listed(node):
+        yield ValidationError("not listed")
 
 
 def _pattern(_: Any, source: str, value: Any, __: Node) -> Errors:
@@ -114,15 +132,6 @@ def _unique_items(_: Any, __: bool, value: Any, ___: Node) -> Errors:
         yield ValidationError("a repeat")
 
 
-def comparable(value: Any) -> object:
-    """Equal for values that are equal in JSON, where 1 is 1.0 and is not true."""
-    if isinstance(value, dict):
-        return frozenset((name, comparable(each)) for name, each in value.items())
-    if isinstance(value, list):
-        return tuple(map(comparable, value))
-    return str(value).encode() if isinstance(value, bool) else value
-
-
 def _timed(keyword: Keyword) -> Keyword:
     def timed(validator: Any, argument: Any, value: Any, node: Node) -> Errors:
         _current.get().check_time()
@@ -133,6 +142,7 @@ def _timed(keyword: Keyword) -> Keyword:
 
 _KEYWORDS: dict[str, Any] = {
     **Draft202012Validator.VALIDATORS,
+    "enum": _enum,
     "pattern": _pattern,
     "patternProperties": _pattern_properties,
     "additionalProperties": _additional_properties,

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from inkstream.sampling.grammar.schemas.branches import Branch, Branches, together
-from inkstream.sampling.grammar.schemas.nodes import Node
+from inkstream.sampling.grammar.schemas.nodes import Node, comparable
 from inkstream.sampling.grammar.schemas.numbers import bounds
 from inkstream.sampling.grammar.schemas.rules import Rules
 from inkstream.sampling.grammar.schemas.scalars import LARGEST_COUNT, Scalars
-from inkstream.sampling.grammar.schemas.validation import Validator, comparable
+from inkstream.sampling.grammar.schemas.validation import Validator
 
 COMMA = '", "'
 FEW_INTEGERS = 63
