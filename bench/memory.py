@@ -40,6 +40,7 @@ def _scoring(prompts: int) -> dict[str, object]:
 CASES = {
     "prose": Case("/tokenize", {"prompt": (PROSE * 70_000)[:LONGEST_TEXT]}),
     "letters": Case("/tokenize", {"prompt": "a1" * (LONGEST_TEXT // 2)}),
+    "word": Case("/tokenize", {"prompt": "qz" * (LONGEST_TEXT // 2)}),
     "crowd": Case("/tokenize", {"prompt": (PROSE * 70_000)[:LONGEST_TEXT]}, clients=40),
     "bias": Case(
         "/v1/completions",

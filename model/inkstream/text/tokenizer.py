@@ -8,6 +8,7 @@ from functools import cache, cached_property
 import tokenizers
 
 from inkstream.errors import CheckpointError, RequestError
+from inkstream.text.pieces import encode_in_pieces
 
 # A byte-level vocabulary spells printable bytes as themselves, and the rest from U+0100 on.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -133,14 +134,11 @@ class Tokenizer:
     def _try_encode(self, text: str, add_special_tokens: bool = False) -> list[int] | None:
         """None if the vocabulary cannot spell all of `text`."""
         try:
-            # Of the two, only the batch method lets other threads run meanwhile.
-            (encoding,) = self.raw.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+            return encode_in_pieces(self.raw, text, add_special_tokens)
         except Exception as error:  # tokenizers has no error types
             if _NO_SUCH_TOKEN in str(error):
                 return None
             raise
-        ids: list[int] = encoding.ids
-        return ids
 
     def _find_unknown(self, text: str) -> str:
         """The first character that cannot be spelt, or a pair that is normalised into one."""
