@@ -77,3 +77,20 @@ def test_prompts_that_wait_for_the_tokenizer_fill_the_queue_and_can_be_abandoned
         release.set()
         wait_until(lambda: service._preparing.total() == 0)
         assert len(encoded) == 1
+
+
+def test_a_chat_that_may_compile_a_grammar_is_prepared_off_the_event_loop(monkeypatch):
+    with tiny_model() as model, talking_to(model) as client:
+        model.tokenizer.chat_template = "{% for m in messages %}{{ m.content }}\n{% endfor %}"
+        prepare, threads = model.chat_format.prepare, []
+
+        def noting_thread(*arguments):
+            threads.append(threading.current_thread())
+            return prepare(*arguments)
+
+        monkeypatch.setattr(model.chat_format, "prepare", noting_thread)
+        body = {"messages": [{"role": "user", "content": "a"}], "max_tokens": 1}
+        for extra in ({}, {"regex": "a"}, {"reasoning_budget": 0}):
+            client.post("/v1/chat/completions", json=body | extra).raise_for_status()
+    event_loop, *others = threads
+    assert event_loop not in others

@@ -194,11 +194,12 @@ class Service:
             problem = "this model has no chat template. Use /v1/completions, or --chat-template"
             raise RequestError(problem, "messages")
         is_first = "chat_format" not in vars(self._model)
+        has_grammar = bool(chat_options.tools) or chat_options.reasoning_budget is not None
         return await self._run(
             job,
             job.body_size,  # a template may write out any part of it
             lambda: self._model.chat_format.prepare(messages, chat_options, options),
-            compiles=is_first or options.constrained or bool(chat_options.tools),
+            compiles=is_first or options.constrained or has_grammar,
         )
 
     async def _submit(self, job: Job, stream: bool, constraint: Constraint | None = None) -> None:
