@@ -15,6 +15,7 @@ import typer
 from pydantic import BaseModel
 
 from inkstream.errors import RequestError
+from inkstream.options import UNLIMITED, GenerateOptions
 from inkstream.settings import LoadSettings
 from inkstream_cli.complaints import exiting_on_mistakes
 
@@ -121,6 +122,11 @@ SoloLoadFlags = Annotated[
     Given, Flags(LoadSettings, without=("max_batch", "max_queue"), environment=True)
 ]
 """For a command that runs one sequence at a time."""
+
+
+def check_options(fields: Given) -> GenerateOptions:
+    """Refuse a bad option before the model is loaded. No given length is `UNLIMITED`."""
+    return GenerateOptions.model_validate({"max_new_tokens": UNLIMITED} | fields)
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

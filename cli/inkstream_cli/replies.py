@@ -1,21 +1,15 @@
-"""What `chat` and `generate` share: checking options early, and printing a reply as it comes."""
+"""Printing a reply as it comes."""
 
 import json
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from inkstream.options import UNLIMITED, GenerateOptions
 from inkstream_cli.terminal import remark, write
 
 if TYPE_CHECKING:
     from inkstream import ChatChunk
-
-
-def check_options(fields: dict[str, Any]) -> GenerateOptions:
-    """Refuse a bad option before the model is loaded. No given length is `UNLIMITED`."""
-    return GenerateOptions.model_validate({"max_new_tokens": UNLIMITED} | fields)
 
 
 def print_chunks(chunks: Iterable["ChatChunk"], as_tokens: bool = False) -> None:

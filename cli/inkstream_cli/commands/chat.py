@@ -12,8 +12,8 @@ from inkstream.chat.messages import ChatOptions, Message
 from inkstream.errors import InkstreamError, RequestError
 from inkstream.options import GenerateOptions
 from inkstream.settings import DEFAULT_CHAT_MODEL
-from inkstream_cli.flags import Flags, Given, ModelArgument, SoloLoadFlags
-from inkstream_cli.replies import check_options, print_chunks
+from inkstream_cli.flags import Flags, Given, ModelArgument, SoloLoadFlags, check_options
+from inkstream_cli.replies import print_chunks
 from inkstream_cli.terminal import remark, write
 
 if TYPE_CHECKING:

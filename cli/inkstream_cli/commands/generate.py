@@ -13,8 +13,8 @@ import inkstream
 from inkstream.errors import InkstreamError
 from inkstream.options import UNLIMITED, GenerateOptions
 from inkstream.settings import DEFAULT_CHAT_MODEL, DEFAULT_MODEL
-from inkstream_cli.flags import MODEL_HELP, Flags, Given, SoloLoadFlags
-from inkstream_cli.replies import check_options, print_chunks
+from inkstream_cli.flags import MODEL_HELP, Flags, Given, SoloLoadFlags, check_options
+from inkstream_cli.replies import print_chunks
 from inkstream_cli.terminal import remark, write
 
 if TYPE_CHECKING:

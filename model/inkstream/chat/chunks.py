@@ -1,4 +1,4 @@
-"""A reply as the library streams it: one kind of chunk, so that a caller need not tell kinds."""
+"""A reply as the library streams it: text, reasoning and calls all come in one kind of chunk."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing

@@ -57,7 +57,7 @@ class Plan:
     """The tokens that show no text."""
     tools: Toolset | None = None
     schema: Schema | None = None
-    """For the text, where the constraint does not check that itself."""
+    """The response schema, if the reader has to check the finished text against it."""
     constraint: Constraint | None = None
 
     def spell(self, token: int) -> str:

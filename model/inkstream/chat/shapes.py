@@ -1,7 +1,7 @@
 """A tool's schema, cut into the parts that a notation other than JSON can write.
 
-Whatever has a keyword that a notation's own rules cannot hold stays `AsJson`, and is written as
-JSON in its place. So a call is held to its whole schema in every notation.
+A value whose schema has a keyword that the notation's grammar cannot enforce, such as `pattern`,
+stays `AsJson` and is written as JSON. So a call is held to its whole schema in every notation.
 """
 
 import json

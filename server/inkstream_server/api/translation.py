@@ -12,7 +12,7 @@ from pydantic import (
     ValidationError,
 )
 
-from inkstream.chat.messages import ChatOptions, Messages
+from inkstream.chat.messages import ChatOptions, Message, Messages
 from inkstream_server.api.bodies import Fields, JsonObject, OptionsBody, Text, shape_of
 from inkstream_server.http.errors import first_problem
 
@@ -38,7 +38,7 @@ def function_tool(name: str, description: str | None, parameters: JsonObject | N
     return {"function": {"name": name, "description": description, "parameters": parameters}}
 
 
-class Conversation(BaseModel):
+class _Conversation(BaseModel):
     messages: Messages
     options: ChatOptions
 
@@ -58,11 +58,12 @@ class TranslatedBody(OptionsBody):
     def chat_options(self) -> Fields:
         """Fields of `ChatOptions`."""
 
-    def conversation(self) -> Conversation:
+    def conversation(self) -> tuple[list[Message], ChatOptions]:
         options: Fields = self.chat_options() | {"chat_template_kwargs": self.chat_template_kwargs}
         try:
-            return Conversation.model_validate(
+            checked = _Conversation.model_validate(
                 {"messages": self.chat_messages(), "options": ChatOptions(**options)}
             )
         except ValidationError as error:
             raise first_problem(error.errors()) from None
+        return checked.messages, checked.options

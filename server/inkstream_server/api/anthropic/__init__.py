@@ -31,10 +31,7 @@ class TokenCount(BaseModel):
 async def create_message(body: MessagesBody, request: Request, service: CurrentService) -> Response:
     """Answer a conversation as Anthropic's Messages API does."""
     spell_params(request, body.params())
-    conversation = body.conversation()
-    chat = await service.chat(
-        request, conversation.messages, conversation.options, body.given(), stream=body.stream
-    )
+    chat = await service.chat(request, *body.conversation(), body.given(), stream=body.stream)
     answer = Answer(service.name, body, chat)
     if body.stream:
         return MessageEvents(chat, answer).response()
@@ -46,6 +43,4 @@ async def create_message(body: MessagesBody, request: Request, service: CurrentS
 async def count_tokens(body: MessagesBody, request: Request, service: CurrentService) -> TokenCount:
     """Count the tokens of the prompt that /v1/messages would make of this body."""
     spell_params(request, body.params())
-    conversation = body.conversation()
-    count = await service.count_chat_tokens(request, conversation.messages, conversation.options)
-    return TokenCount(input_tokens=count)
+    return TokenCount(input_tokens=await service.count_chat_tokens(request, *body.conversation()))

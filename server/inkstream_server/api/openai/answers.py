@@ -6,8 +6,9 @@ from uuid import uuid4
 
 from msgspec import Raw
 
-from inkstream.chat.replies import ChatUsage, Reply
-from inkstream.results import Completion, Usage
+from inkstream.chat.replies import ChatUsage, Reply, ScoredToken
+from inkstream.results import Alternative, Completion, Usage
+from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.bodies import Fields
 from inkstream_server.api.openai.requests import GenerationBody
 from inkstream_server.http.wire import JsonResponse, encode, event
@@ -75,6 +76,18 @@ class Envelope:
             "prompt_tokens_details": {"cached_tokens": cached},
             "completion_tokens_details": {"reasoning_tokens": reasoning},
         }
+
+
+def scored_entries(tokens: Iterable[ScoredToken], tokenizer: Tokenizer) -> list[Fields]:
+    """The logprobs of a text, as both chat and Responses give them."""
+
+    def entry(token: ScoredToken | Alternative, data: bytes) -> Fields:
+        return {"token": token.text, "logprob": token.logprob, "bytes": list(data)}
+
+    def top(token: ScoredToken) -> list[Fields]:
+        return [entry(other, tokenizer.token_bytes(other.id)) for other in token.top_logprobs]
+
+    return [entry(token, token.data) | {"top_logprobs": top(token)} for token in tokens]
 
 
 def _ending(index: int, end: End) -> Fields:

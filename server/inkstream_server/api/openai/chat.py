@@ -19,7 +19,7 @@ from inkstream.errors import RequestError
 from inkstream.options import MAX_LOGPROBS, WHOLE
 from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.bodies import Fields
-from inkstream_server.api.openai.answers import Envelope
+from inkstream_server.api.openai.answers import Envelope, scored_entries
 from inkstream_server.api.openai.requests import GenerationBody
 from inkstream_server.api.streaming import MAY_STREAM, ChatEvents
 from inkstream_server.http.errors import spell_params
@@ -86,19 +86,9 @@ def _choice(reply: Reply, tokenizer: Tokenizer) -> Fields:
 
 
 def _logprobs(tokens: list[ScoredToken] | None, tokenizer: Tokenizer) -> Fields | None:
-    def entry(text: str, data: bytes, logprob: float) -> Fields:
-        return {"token": text, "logprob": logprob, "bytes": list(data)}
-
     if tokens is None:
         return None
-    content = []
-    for token in tokens:
-        top = [
-            entry(other.text, tokenizer.token_bytes(other.id), other.logprob)
-            for other in token.top_logprobs
-        ]
-        content.append(entry(token.text, token.data, token.logprob) | {"top_logprobs": top})
-    return {"content": content, "refusal": None}
+    return {"content": scored_entries(tokens, tokenizer), "refusal": None}
 
 
 class _Chunks(ChatEvents):

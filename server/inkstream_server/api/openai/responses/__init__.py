@@ -19,10 +19,8 @@ async def create_response(
 ) -> Response:
     """Answer a conversation as OpenAI's Responses API does. Nothing is stored."""
     spell_params(request, body.params())
-    conversation, echo = body.conversation(), echo_of(body)
-    chat = await service.chat(
-        request, conversation.messages, conversation.options, body.given(), stream=body.stream
-    )
+    echo = echo_of(body)
+    chat = await service.chat(request, *body.conversation(), body.given(), stream=body.stream)
     answer = Answer(service.name, echo, chat.job.options, service.tokenizer)
     if body.stream:
         return ResponseEvents(chat, answer).response()

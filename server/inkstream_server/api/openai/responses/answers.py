@@ -13,6 +13,7 @@ from inkstream.options import GenerateOptions
 from inkstream.text.tokenizer import Tokenizer
 from inkstream_server.api.blocks import Block, BlockEvents, Piece, blocks_of
 from inkstream_server.api.bodies import Fields
+from inkstream_server.api.openai.answers import scored_entries
 from inkstream_server.api.openai.responses.requests import ResponsesBody
 from inkstream_server.http.errors import HttpError, error_body
 from inkstream_server.http.wire import encode, event
@@ -92,14 +93,8 @@ class Answer:
             part: Fields = {"type": "reasoning_text", "text": block.text}
             return {"type": "reasoning", **item, "summary": [], "content": [part]}
         part = {"type": "output_text", "text": block.text, "annotations": []}
-        part["logprobs"] = [self._scored(token) for token in block.logprobs]
+        part["logprobs"] = scored_entries(block.logprobs, self._tokenizer)
         return {"type": "message", **item, "role": "assistant", "content": [part]}
-
-    def _scored(self, token: ScoredToken) -> Fields:
-        scored, token_bytes = _streamed_score(token), self._tokenizer.token_bytes
-        for entry, other in zip(scored["top_logprobs"], token.top_logprobs, strict=True):
-            entry["bytes"] = list(token_bytes(other.id))
-        return scored | {"bytes": list(token.data)}
 
 
 def _streamed_score(token: ScoredToken) -> Fields:
