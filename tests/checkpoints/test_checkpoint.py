@@ -214,10 +214,11 @@ def test_sampling_defaults_are_what_the_file_states(tmp_path, stated, defaults):
     assert not checkpoint.slides
 
 
-def test_a_sampling_default_out_of_range_is_named(tmp_path):
+def test_a_sampling_default_out_of_range_is_left_out_with_a_warning(tmp_path, caplog):
     save_random(tmp_path)
-    edit_json(tmp_path / "generation_config.json", top_p=7)
-    assert "generation_config.json has top_p 7" in refusal(tmp_path)
+    edit_json(tmp_path / "generation_config.json", top_p=7, top_k=20)
+    assert read_checkpoint(tmp_path).sampling_defaults == {"top_k": 20}
+    assert f"top_p 7 in {tmp_path / 'generation_config.json'}" in caplog.text
 
 
 @pytest.mark.parametrize(

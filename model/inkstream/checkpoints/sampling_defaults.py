@@ -1,12 +1,14 @@
 """The sampling settings that generation_config.json recommends."""
 
+import logging
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from inkstream.checkpoints.files import Settings, read_settings
-from inkstream.errors import CheckpointError
 from inkstream.options import GenerateOptions
+
+logger = logging.getLogger(__name__)
 
 # These have the same name and meaning in transformers and in `GenerateOptions`.
 _FIELDS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "no_repeat_ngram_size")
@@ -18,11 +20,11 @@ def read_sampling_defaults(path: Path) -> Settings:
     stated = {name: settings[name] for name in _FIELDS if settings.get(name) is not None}
     if settings.get("do_sample") is False:
         stated["temperature"] = 0.0
-    try:
-        options = GenerateOptions.model_validate(stated, strict=False)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise CheckpointError(
-            f"{path} has {problem['loc'][0]} {problem['input']!r} ({problem['msg']}). Correct it"
-        ) from None
-    return {name: getattr(options, name) for name in stated}
+    defaults = {}
+    for name, value in stated.items():
+        try:
+            options = GenerateOptions.model_validate({name: value}, strict=False)
+            defaults[name] = getattr(options, name)
+        except ValidationError as error:  # a bad recommendation is no reason to refuse the model
+            logger.warning("Ignoring %s %r in %s: %s", name, value, path, error.errors()[0]["msg"])
+    return defaults
