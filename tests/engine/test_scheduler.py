@@ -1,5 +1,8 @@
 """The scheduler and its pages, with a stand-in for the model that checks all that it is given."""
 
+from itertools import product
+from random import Random
+
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -280,6 +283,32 @@ def test_a_long_prompt_takes_the_pages_of_short_ones_that_slipped_past_it():
         bench.submit([2], new_tokens=15)
         bench.step()
     assert long.finished
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_long_prompts_that_do_not_fit_together_finish_under_endless_other_traffic(seed):
+    random = Random(seed)
+    scheduler = Scheduler(PagePool(64), Capacity(random.choice([2, 8, 64]), 32), 1024)
+
+    def submit(length, client, copies):
+        limit, owner = length + random.randint(1, 40), {"client": client, "call": object()}
+        call = [Sequence([0] * length, limit, length, **owner) for _ in range(copies)]
+        for sequence in call:
+            scheduler.add(sequence)
+        return call
+
+    long = [each for client in "xyz" for each in submit(random.randint(300, 950), client, 2)]
+    kinds = list(product([10, 100, 700], "xyz", [1, 6]))
+    others = {kind: [] for kind in random.sample(kinds, 6)}
+    for _ in range(10_000):
+        for kind, call in others.items():
+            if all(sequence.finished for sequence in call):
+                others[kind] = submit(*kind)
+        for target in scheduler.schedule().targets:
+            target.sequence.settle(1)
+        if all(sequence.finished for sequence in long):
+            return
+    pytest.fail("a long prompt has starved")
 
 
 def test_chunks_shrink_as_attention_grows_dearer_and_a_lone_prompt_gets_more():

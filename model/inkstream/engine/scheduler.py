@@ -4,8 +4,8 @@ The first `max_batch` sequences in the `Line` have seats, and may start. One tha
 on even if it loses its seat. A step has a budget of cost, so that it stays short at any model size
 and context: decoding is served first, and prompts get the rest.
 
-When pages run out, whoever is last in the line gives up its own and waits. The first fits the pool
-alone, so there is always progress.
+When pages run out, whoever is last in the line gives up its own and waits. The oldest that has a seat
+or has started counts as first. It fits the pool alone, so it finishes however the line turns.
 """
 
 from bisect import insort
@@ -60,7 +60,7 @@ class Scheduler:
 
     def add(self, sequence: Sequence) -> None:
         sequence.restart(self._context)
-        sequence.turn = next(self._turns)
+        sequence.arrival = sequence.turn = next(self._turns)
         self._line.join(sequence)
         self._line_changed = True
         if self.running and self._line.call_size(sequence) == 1:
@@ -121,6 +121,8 @@ class Scheduler:
         if self._line_changed:
             front = self._line.front(self._capacity.max_batch)
             self._seats = {sequence: rank for rank, sequence in enumerate(front)}
+            if front:
+                self._seats[min(front + self.running, key=attrgetter("arrival"))] = -1
             self.running.sort(key=self._rank)
             self._line_changed = False
 
@@ -166,7 +168,9 @@ class Scheduler:
             return remaining * self._line.call_size(sequence), sequence.turn
 
         def age(sequence: Sequence) -> tuple[int, int]:
-            return self._prefilled_at.get(sequence.client, -1), sequence.turn
+            # Once preempted, the oldest must not wait behind a prompt that finds no pages.
+            owed = self._rank(sequence) < 0 and not sequence.pages
+            return self._prefilled_at.get(sequence.client, -1), -1 if owed else sequence.turn
 
         prompts.sort(key=age if self._oldest_is_due else size)
         self._oldest_is_due = prompts[0] is not min(prompts, key=age)
@@ -209,6 +213,9 @@ class Scheduler:
         if missing > self.pool.available:
             behind = [each for each in self.running if self._rank(each) > rank]
             behind = [each for each in behind if each not in planned]
+            if sequence.cached_tokens is not None:
+                # It has started before. Two could otherwise evict each other as the line turns.
+                behind = [each for each in behind if each.arrival > sequence.arrival]
             freed = self.pool.freed_by(each.pages + each.state for each in behind)
             if missing > self.pool.available + freed:
                 self._release(sequence)

@@ -39,8 +39,9 @@ class Sequence:
     """How much of the prompt was found in the prefix cache, once the sequence has started."""
     expected_hit: int = 0
     """Until then, how much of it the cache had on its arrival."""
+    arrival: int = 0
     turn: int = 0
-    """When it arrived or last drew a token, on the scheduler's counter."""
+    """When it arrived or last drew a token. Both are on the scheduler's counter."""
 
     state: list[int] = field(default_factory=list)
     """The pages of its state, while it runs."""
