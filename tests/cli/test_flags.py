@@ -27,7 +27,7 @@ for command in sys.argv[1:]:
 
 
 def test_help_imports_nothing_slow():
-    helps = [f"{name} --help" for name in COMMANDS if name != "train"]
+    helps = [f"{name} --help" for name in COMMANDS]
     command = [sys.executable, "-c", HELP_PROGRAM, "--help", "--version", *helps]
     lines = subprocess.check_output(command, text=True).splitlines()
     assert f"inkstream {version('inkstream')}" in lines
