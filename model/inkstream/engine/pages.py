@@ -40,6 +40,10 @@ class PagePool:
         return page
 
     def publish(self, page: int, digest: bytes) -> None:
+        """Offer a held page. It takes the place of an equal one that nobody holds."""
+        if (equal := self._published.get(digest, page)) in self._idle:
+            del self._idle[equal], self._published[digest], self._digests[equal]
+            self._blank.append(equal)
         if digest not in self._published:
             self._published[digest] = page
             self._digests[page] = digest

@@ -253,6 +253,11 @@ class Scheduler:
         self.waiting.add(sequence)
 
     def _release(self, sequence: Sequence) -> None:
+        if sequence.state:
+            # Past its snapshot it computed pages that others had published. If theirs have aged
+            # or gone since, its own later pages could not be reached.
+            for page, digest in zip(sequence.pages, sequence.digests, strict=False):
+                self.pool.publish(page, digest)
         self.pool.release(sequence.pages + sequence.state)
         sequence.pages, sequence.state = [], []
         sequence.restart(self._context)
