@@ -11,7 +11,7 @@ from inkstream.config import GptConfig, NormKind, RotaryScaling
 
 Activation = Literal["gelu", "tanh_gelu", "relu", "silu", "sigmoid"]
 
-STRIP = 16
+STRIP = 32
 """A delta rule's keys and values come in multiples of this size."""
 L2_EPSILON = 1e-6
 """A delta rule adds it to the squared length of a query or a key."""

@@ -96,7 +96,7 @@ def test_other_shapes_generate_what_transformers_does(kind, settings, tmp_path):
 
 def test_states_count_against_the_size_of_the_cache(any_backend):
     with backend_of("qwen3_5_text", kv_cache_mb=1, **any_backend) as backend:
-        state_bytes = 4 * 2 * 4 * 80 * 48
+        state_bytes = 4 * 2 * 4 * 96 * 96
         assert backend.capacity.state_pages / backend.pages >= state_bytes / MEBIBYTE
     _, spec, weights = tiny_family("qwen3_5_text")
     large = replace(spec.layers[0], mixer=replace(spec.layers[0].mixer, heads=100))

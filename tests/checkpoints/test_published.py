@@ -1,6 +1,7 @@
 """Models as their publishers lay them out: real shapes, older spellings and multimodal wrappers."""
 
 import json
+from inspect import signature
 
 import peft
 import pytest
@@ -13,7 +14,7 @@ from inkstream.positions import rotations
 from tests.checkpoints.test_families import ONLY_SPECS, assert_same_logits
 from tests.support import families
 from tests.support.checkpoints import REMOVED, edit_json, edit_weights, save_random
-from tests.support.families import FULL, PUBLISHED, published_spec
+from tests.support.families import FULL, PUBLISHED, SLIDING, published_spec
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -24,6 +25,8 @@ def test_a_published_config_gives_the_tensors_and_angles_of_transformers(name):
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
     theirs = {key.removeprefix("model."): each for key, each in model.state_dict().items()}
+    readers = family.rearrange({key: each.clone for key, each in theirs.items()}, vars(config))
+    theirs = {key: read() for key, read in readers.items()}
     for parameter, shape in parameter_shapes(spec).items():
         assert torch.cat([theirs.pop(key) for key in family.sources(parameter)]).shape == shape
     assert list(theirs) == ["lm_head.weight"] * config.tie_word_embeddings
@@ -31,7 +34,10 @@ def test_a_published_config_gives_the_tensors_and_angles_of_transformers(name):
     positions, rotary = torch.tensor([0, 7, 1000]), type(model.model.rotary_emb)(config)
     kinds = getattr(config, "layer_types", None)
     for index, layer in enumerate(spec.layers):
-        cos, sin = rotary(torch.zeros(1), positions[None], *([kinds[index]] if kinds else []))
+        if kinds and kinds[index] not in (FULL, SLIDING):
+            continue
+        own = [kinds[index]] if "layer_type" in signature(rotary.forward).parameters else []
+        cos, sin = rotary(torch.zeros(1), positions[None], *own)
         expected = torch.cat([cos[0].chunk(2, -1)[0], sin[0].chunk(2, -1)[0]], -1)
         torch.testing.assert_close(
             rotations(positions, layer.mixer.rope), expected, atol=2e-4, rtol=0
@@ -87,6 +93,21 @@ def test_a_multimodal_checkpoint_serves_its_text_model_and_reads_nothing_else(tm
         return {n: each if "language_model" in n else each.int() for n, each in tensors.items()}
 
     edit_weights(tmp_path, spoil)
+    assert_same_logits(tmp_path, oracle)
+
+
+def test_qwen3_5_reads_neither_its_vision_tower_nor_its_head_for_further_tokens(tmp_path):
+    oracle = save_random(tmp_path, "qwen3_5_text", **ONLY_SPECS["qwen3_5_text"])
+    text = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": "qwen3_5", "text_config": text})
+    )
+    tensors = {
+        name.replace("model.", "model.language_model."): each
+        for name, each in oracle.state_dict().items()
+    }
+    spare = dict.fromkeys(["model.visual.pos_embed.weight", "mtp.fc.weight"], torch.ones(1).int())
+    edit_weights(tmp_path, lambda _: tensors | spare)
     assert_same_logits(tmp_path, oracle)
 
 

@@ -3,7 +3,7 @@
 A state is a row of equal *cells* of float32, and a page takes as many whole cells as fit it.
 
     a convolution's cell    [ring, group]: the latest inputs of a group of channels
-    a delta rule's cell     [key size, 16]: a strip of one head's matrix, from keys to values
+    a delta rule's cell     [key size, 32]: a strip of one head's matrix, from keys to values
 
 The input at position p lies in row `p % ring`, so nothing is ever shifted.
 """

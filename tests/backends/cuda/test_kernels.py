@@ -17,8 +17,16 @@ SHARED_MEMORY_BYTES = 99 * 1024  # on sm_86 and sm_89, the least of any GPU from
 MATRIX_INSTRUCTION = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 KERNELS = {"embed", "normalize", "multiply", "store", "attend", "merge", "keep_drawn"}
 KERNELS |= {"survey", "pick"}
-UNEVEN, ITS_KERNELS = "gemma-4-e2b", {"add_normed", "rescale"}
-TARGETS = {80: ["qwen3-0.6b", "exact-gelu"], 90: ["gpt2-small", "llama", "sinusoidal", UNEVEN]}
+UNEVEN = "gemma-4-e2b"
+FURTHER_KERNELS = {
+    UNEVEN: {"add_normed", "rescale"},
+    "qwen3.5-0.8b": {"convolve", "remember", "recur", "rescale"},
+    "lfm2-350m": {"convolve", "remember"},
+}
+TARGETS = {
+    80: ["qwen3-0.6b", "exact-gelu", "lfm2-350m"],
+    90: ["gpt2-small", "llama", "sinusoidal", UNEVEN, "qwen3.5-0.8b"],
+}
 
 
 def run_python(*arguments, interpret):
@@ -58,7 +66,7 @@ def test_the_back_end_agrees_with_torch_under_the_interpreter(jobs):
 
 
 def test_every_kernel_compiles_within_shared_memory(compiled, capability):
-    expected = KERNELS | ITS_KERNELS if UNEVEN in TARGETS[capability] else KERNELS
+    expected = KERNELS.union(*(FURTHER_KERNELS.get(name, ()) for name in TARGETS[capability]))
     assert {kernel["name"] for kernel in compiled if kernel["machine_code_bytes"]} == expected
     assert max(kernel["shared_bytes"] for kernel in compiled) <= SHARED_MEMORY_BYTES
 
@@ -71,7 +79,7 @@ def test_all_tiles_sum_with_one_instruction(compiled):
 def test_all_buckets_share_the_kernels_that_reduce(compiled):
     even = [kernel for kernel in compiled if kernel["model"] != UNEVEN]
     versions = Counter((kernel["model"], kernel["name"]) for kernel in even)
-    reducing = KERNELS - {"multiply", "keep_drawn"}
+    reducing = (KERNELS | {"convolve", "recur"}) - {"multiply", "keep_drawn"}
     assert {count for (_, name), count in versions.items() if name in reducing} == {1}
 
 

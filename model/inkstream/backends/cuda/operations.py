@@ -62,7 +62,7 @@ class Operations:
         self.inputs = torch.zeros(words, dtype=torch.int32, device=self.device)
         self.results = self._buffer("results", RESULT_WORDS, dtype=torch.int32)
         self.select(largest)
-        self.allocate_pool(1)
+        self.allocate_pool(2)  # one page would have no stride, for which kernels are compiled
 
     def allocate_pool(self, pages: int) -> None:
         empty = partial(torch.empty, dtype=torch.float16, device=self.device)

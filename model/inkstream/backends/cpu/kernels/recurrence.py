@@ -10,7 +10,7 @@ from inkstream.backends.cpu.kernels.rowwise import normalize
 from inkstream.backends.cpu.records import BLOCK_ROWS, Record, Records
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
 from inkstream.backends.cpu.simd.maths import exp, sigmoid, silu, softplus
-from inkstream.backends.cpu.simd.pointers import Pointer, floats, int32s
+from inkstream.backends.cpu.simd.pointers import Pointer, floats, int32s, prefetch
 from inkstream.backends.cpu.simd.vectors import (
     LANES,
     Vector,
@@ -24,7 +24,11 @@ from inkstream.backends.cpu.simd.vectors import (
 )
 from inkstream.spec import L2_EPSILON, STRIP
 
-assert STRIP == BLOCK_ROWS == LANES
+assert STRIP == 2 * LANES
+assert BLOCK_ROWS == LANES
+
+Pair = tuple[Vector, Vector]
+"""A line of a strip. Its two vectors share each load of a key or a query."""
 
 DECAY, STRENGTH, KEY_SCALE, QUERY_SCALE = range(0, 4 * LANES, LANES)
 """Where a block's factors lie in the scratch memory, each with a lane for each row."""
@@ -109,66 +113,99 @@ def _find_factors(op: Record, block: Record, head: int, queries: Pointer, factor
 
 
 @inlined
-def _recall(strip: Pointer, key: Pointer, size: int) -> Vector:
-    """The key times the strip. Four sums are kept, so that none waits for the one before."""
-    a = b = c = d = splat(0.0)
-    for start in range(0, size, 4):
-        lines = strip + start * LANES
-        a = multiply_add(load(lines), key[start], a)
-        b = multiply_add(load(lines + LANES), key[start + 1], b)
-        c = multiply_add(load(lines + 2 * LANES), key[start + 2], c)
-        d = multiply_add(load(lines + 3 * LANES), key[start + 3], d)
-    return (a + b) + (c + d)
+def _add_line(sums: Pair, line: Pointer, factor: float) -> Pair:
+    low = multiply_add(load(line), factor, sums[0])
+    return low, multiply_add(load(line + LANES), factor, sums[1])
 
 
 @inlined
-def _revise(line: Pointer, decay: float, key: float, change: Vector) -> Vector:
-    revised = multiply_add(change, key, load(line) * decay)
-    store(line, revised)
-    return revised
+def _recall(strip: Pointer, key: Pointer, size: int) -> Pair:
+    """The key times the strip. Several sums are kept, so that none waits for the one before."""
+    a = b = c = d = splat(0.0), splat(0.0)
+    for start in range(0, size, 4):
+        lines = strip + start * STRIP
+        a = _add_line(a, lines, key[start])
+        b = _add_line(b, lines + STRIP, key[start + 1])
+        c = _add_line(c, lines + 2 * STRIP, key[start + 2])
+        d = _add_line(d, lines + 3 * STRIP, key[start + 3])
+    return (a[0] + b[0]) + (c[0] + d[0]), (a[1] + b[1]) + (c[1] + d[1])
+
+
+@inlined
+def _revise(
+    sums: Pair, line: Pointer, decay: float, key: float, change: Pair, query: float
+) -> Pair:
+    low = multiply_add(change[0], key, load(line) * decay)
+    high = multiply_add(change[1], key, load(line + LANES) * decay)
+    store(line, low)
+    store(line + LANES, high)
+    return multiply_add(low, query, sums[0]), multiply_add(high, query, sums[1])
 
 
 @inlined
 def _learn(
-    strip: Pointer, decay: float, key: Pointer, change: Vector, query: Pointer, size: int
-) -> Vector:
-    """Decay the strip and add the key times `change`. Returns the query times the new strip."""
-    a = b = c = d = splat(0.0)
-    for start in range(0, size, 4):
-        lines, k, q = strip + start * LANES, key + start, query + start
-        a = multiply_add(_revise(lines, decay, k[0], change), q[0], a)
-        b = multiply_add(_revise(lines + LANES, decay, k[1], change), q[1], b)
-        c = multiply_add(_revise(lines + 2 * LANES, decay, k[2], change), q[2], c)
-        d = multiply_add(_revise(lines + 3 * LANES, decay, k[3], change), q[3], d)
-    return (a + b) + (c + d)
+    strip: Pointer,
+    decay: float,
+    key: Pointer,
+    change: Pair,
+    query: Pointer,
+    size: int,
+    ahead: Pointer,
+    fetch: bool,
+) -> Pair:
+    """Decay the strip and add the key times `change`. Returns the query times the new strip.
+
+    Memory would be idle meanwhile, so this may `fetch` the strip `ahead`.
+    """
+    a = b = splat(0.0), splat(0.0)
+    for start in range(0, size, 2):
+        lines = strip + start * STRIP
+        if fetch:
+            for part in range(4):
+                prefetch(ahead + (start * STRIP + part * LANES))
+        a = _revise(a, lines, decay, key[start], change, query[start])
+        b = _revise(b, lines + STRIP, decay, key[start + 1], change, query[start + 1])
+    return a[0] + b[0], a[1] + b[1]
 
 
 @kernel
-def recur(op: Record, state: Record, block: Record, head: int, scratch: int) -> None:
-    """The gated delta rule. A strip stays in the nearest cache for all of the block's rows."""
+def recur(
+    op: Record, state: Record, block: Record, following: Record, head: int, scratch: int
+) -> None:
+    """The gated delta rule. A strip stays in the nearest cache for all of the block's rows.
+
+    `following` is the block that the thread is likely to take next.
+    """
     size, value_size, factors = op.key_size, op.outputs // op.heads, floats(scratch)
-    strips, key_width = value_size // LANES, op.key_heads * size
+    strips, key_width = value_size // STRIP, op.key_heads * size
     source = floats(op.source) + block.first_row * op.source_stride
     target = floats(op.target) + (block.first_row * op.target_stride + head * value_size)
     queries = source + head // (op.heads // op.key_heads) * size
     values = source + (2 * key_width + head * value_size)
+    first = op.first_cell + head * strips
     _find_factors(op, block, head, queries, factors)
     for index in range(strips):
-        strip = _cell(state, block, op.first_cell + head * strips + index)
+        strip = _cell(state, block, first + index)
+        ahead = (
+            _cell(state, block, first + index + 1)
+            if index + 1 < strips
+            else _cell(state, following, first)
+        )
         if block.position == 0:
-            for line in range(size):
-                store(strip + line * LANES, splat(0.0))
+            for start in range(0, size * STRIP, LANES):
+                store(strip + start, splat(0.0))
         for offset in range(block.rows):
             query = queries + offset * op.source_stride
-            key, value = (
-                query + key_width,
-                load(values + (offset * op.source_stride + index * LANES)),
-            )
+            key, value = query + key_width, values + (offset * op.source_stride + index * STRIP)
             decay, scale = factors[DECAY + offset], factors[KEY_SCALE + offset]
-            error = value - _recall(strip, key, size) * (decay * scale)
-            change = error * (factors[STRENGTH + offset] * scale)
-            mixed = _learn(strip, decay, key, change, query, size) * factors[QUERY_SCALE + offset]
-            store(target + (offset * op.target_stride + index * LANES), mixed)
+            faded, strength = decay * scale, factors[STRENGTH + offset] * scale
+            low, high = _recall(strip, key, size)
+            low, high = load(value) - low * faded, load(value + LANES) - high * faded
+            change = low * strength, high * strength
+            low, high = _learn(strip, decay, key, change, query, size, ahead, offset == 0)
+            mixed = target + (offset * op.target_stride + index * STRIP)
+            store(mixed, low * factors[QUERY_SCALE + offset])
+            store(mixed + LANES, high * factors[QUERY_SCALE + offset])
     for offset in range(block.rows):
         own = target + offset * op.target_stride
         gates = floats(op.factors) + (

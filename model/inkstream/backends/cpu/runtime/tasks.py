@@ -94,7 +94,8 @@ def _do_task(
                 if op.kind == Kind.CONVOLVE:
                     convolve(op, state, blocks[block], head)
                 else:
-                    recur(op, state, blocks[block], head, scratch)
+                    following = blocks[min(block + 1, state.block_count - 1)]
+                    recur(op, state, blocks[block], following, head, scratch)
         elif op.kind == Kind.KEEP_DRAWN:
             keep_drawn(op, unit, draws[unit])
         elif op.kind == Kind.DRAW:
