@@ -6,6 +6,8 @@ import pytest
 
 from inkstream import GenerateOptions
 from inkstream.backends.choice import create_backend
+from inkstream.backends.interface import pending_token
+from inkstream.backends.state import StateLayout
 from tests.support.backends import Watched, model_on, random_ids
 from tests.support.families import FAMILIES, tiny_family
 from tests.support.models import module_and_spec
@@ -30,6 +32,21 @@ REQUESTS = [
 LEAST_ROWS = sum(len(prompt) + COMMON["max_new_tokens"] - 1 for prompt, _ in REQUESTS)
 
 
+class Overlapped(Watched):
+    """Has the engine plan each step before it knows the last one's tokens, as on a GPU."""
+
+    asynchronous = True
+
+    def launch(self, step):
+        spans = [
+            span._replace(tokens=[each if each >= 0 else self._drawn[each] for each in span.tokens])
+            for span in step.spans
+        ]
+        results = super().launch(step._replace(spans=spans))
+        self._drawn = {pending_token(index): each.token for index, each in enumerate(results())}
+        return results
+
+
 @pytest.fixture(scope="module", params=["gpt2", "llama", "qwen3", *FAMILIES])
 def start(request, tuned_backend):
     """Makes the same model again, with a `Gate` and a `Watched` back end."""
@@ -39,13 +56,16 @@ def start(request, tuned_backend):
         module, spec = module_and_spec(request.param)
         weights = module.state_dict()
 
-    def start(threads=1, **limits):
+    def start(threads=1, overlapped=False, **limits):
         gate = Gate()
         backend = create_backend(spec, weights, threads=threads, **tuned_backend)
+        if overlapped and not backend.asynchronous:
+            backend = Overlapped(backend)
         model = model_on(gate.around(Watched(backend, **limits)))
         model.gate = gate
         return model
 
+    start.layout = StateLayout(spec, 1)
     return start
 
 
@@ -98,6 +118,11 @@ def test_after_preemption(start, alone, cache_scope, pages, cheap_rows, tuned_ba
     """The first two prompts fit the pool together, but their answers do not."""
     if cheap_rows and tuned_backend["device"] == "cuda":
         pytest.skip("an asynchronous back end never drafts")
+    if cheap_rows and not start.layout.rewinds:
+        pytest.skip("a delta rule is never drafted for")
+    if start.layout.pages:  # with no snapshot at their fork, the prompts share nothing
+        with start() as model:
+            pages = 33 + 2 * model.engine.backend.capacity.state_pages
     with start(pages=pages, cheap_rows=cheap_rows) as model:
         scheduler = model.engine._loop.scheduler
         with patch.object(scheduler, "_preempt", wraps=scheduler._preempt) as preempt:
@@ -106,12 +131,14 @@ def test_after_preemption(start, alone, cache_scope, pages, cheap_rows, tuned_ba
     assert answers(completions) == alone[:2]
 
 
-def test_with_a_cold_and_a_warm_prefix_cache(start, alone):
-    with start() as model:
+@pytest.mark.parametrize("overlapped", [False, True], ids=["plain", "overlapped"])
+def test_with_a_cold_and_a_warm_prefix_cache(start, alone, overlapped):
+    with start(overlapped=overlapped) as model:
         cold, warm = (together(model, cache_scope="") for _ in range(2))
     assert answers(cold) == answers(warm) == alone
     assert sorted(each.usage.cached_tokens for each in cold)[3:] == [192] * 3
-    assert [each.usage.cached_tokens for each in warm] == [288, 192, 480, 240, 0, 320]
+    longest = 464 if start.layout.pages else 480  # a snapshot keeps its distance from the end
+    assert [each.usage.cached_tokens for each in warm] == [288, 192, longest, 240, 0, 320]
 
 
 def test_when_pages_written_while_decoding_serve_the_next_turn(start):
@@ -120,7 +147,25 @@ def test_when_pages_written_while_decoding_serve_the_next_turn(start):
         first = model.generate(prompt, options)
         history = prompt + [token.id for token in first.tokens]
         warm = model.generate(history, options)
-        assert warm.usage.cached_tokens == 320
+        assert warm.usage.cached_tokens in ((288, 320) if start.layout.pages else (320,))
+        assert warm.tokens == model.engine.submit(history, options).result().tokens
+
+
+@pytest.mark.parametrize("mode", [{"cheap_rows": 4}, {"overlapped": True}], ids=str)
+def test_when_snapshots_are_taken_along_an_answer_and_evicted(start, alone, mode, tuned_backend):
+    drafts = start.layout.rewinds and tuned_backend["device"] == "cpu"
+    if not start.layout.pages or ("cheap_rows" in mode and not drafts):
+        pytest.skip("needs a state, and for drafts one that can be wound back")
+    with start() as model:
+        pages = 40 + 3 * model.engine.backend.capacity.state_pages
+    with start(pages=pages, **mode) as model:
+        model.engine._loop.scheduler._snapshots._interval = 1
+        for _ in range(2):
+            assert answers(together(model, cache_scope="")) == alone
+        prompt, options = random_ids(20), REQUESTS[1][1].model_copy(update={"max_new_tokens": 90})
+        history = prompt + [token.id for token in model.generate(prompt, options).tokens]
+        warm = model.generate(history, options)
+        assert warm.usage.cached_tokens > 64
         assert warm.tokens == model.engine.submit(history, options).result().tokens
 
 
