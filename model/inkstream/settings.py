@@ -25,6 +25,8 @@ class LoadSettings(BaseModel):
     """Where the model runs."""
     precision: Precision = 16
     """Bits per weight. 32 is the slow torch reference."""
+    speculation: Literal["auto", "off"] = "auto"
+    """Whether to guess tokens ahead where that is faster. It never changes an answer."""
     threads: int | None = Field(default=None, ge=1)
     """CPU threads. By default, one for each usable core."""
     max_batch: int | None = Field(default=None, ge=1)

@@ -71,6 +71,16 @@ def test_only_a_model_too_large_for_the_caches_drafts(vocabulary, drafts):
         assert ([4] in model.engine.backend.steps) == drafts
 
 
+def test_speculation_off_drafts_nothing_and_gives_the_same_answer():
+    config, answers, most_rows = replace(TINY, vocab_size=600_000), {}, {}
+    for setting in ("auto", "off"):
+        with tiny_model(config, device="cpu", speculation=setting, wrap=Watched) as model:
+            answers[setting] = model.generate([1], seed=0, **FEW_TOKENS).tokens
+            most_rows[setting] = max(map(sum, model.engine.backend.steps))
+    assert most_rows == {"auto": 4, "off": 1}
+    assert answers["off"] == answers["auto"]
+
+
 def test_a_draw_after_a_wrong_draft_is_the_next_draft_for_its_place():
     backend, spans = scripted_backend([5, 6, 7, 8, 9, 7, *range(20, 40)]), []
     backend.capacity, launch = replace(backend.capacity, cheap_rows=4), backend.launch

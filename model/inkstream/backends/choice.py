@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -79,4 +80,7 @@ def create_backend(
         ) from error
     from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
 
-    return CpuBackend(spec, weights, capacity, lambda matrix: precision)
+    backend = CpuBackend(spec, weights, capacity, lambda matrix: precision)
+    if asked.speculation == "off":  # no other back end has rows to spare for drafts
+        backend.capacity = replace(backend.capacity, cheap_rows=0)
+    return backend
