@@ -23,9 +23,10 @@ TOKENS = 1024
 def log_probabilities(checkpoint: Checkpoint, precision: Precision, ids: list[int]) -> Tensor:
     backend = create_backend(checkpoint.spec, checkpoint.weights, device="cpu", precision=precision)
     pages, chunk, rows = list(range(pages_for(len(ids)))), backend.capacity.chunk_tokens, []
+    state = range(len(pages), len(pages) + backend.capacity.state_pages)
     with closing(backend):
         for start in range(0, len(ids), chunk):
-            span = Span(ids[start : start + chunk], start, pages)
+            span = Span(ids[start : start + chunk], start, pages, state)
             count = len(span.tokens)
             backend.launch(Step([span], list(range(count)), [Draw(vocabulary=1)] * count))()
             rows.append(backend.logits().double().log_softmax(-1))

@@ -64,7 +64,9 @@ def main(model: str = typer.Argument(DEFAULT_MODEL)) -> None:
     starts = [memory.ctypes.data + thread * share for thread in range(threads)]
 
     def step(rows: int) -> Callable[[], object]:
-        spans = [Span([row], 0, [row]) for row in range(rows)]
+        size = 1 + backend.capacity.state_pages
+        held = [list(range(row * size, (row + 1) * size)) for row in range(rows)]
+        spans = [Span([row], 0, own[:1], own[1:]) for row, own in enumerate(held)]
         return lambda: backend.launch(Step(spans, list(range(rows)), [draw] * rows))()
 
     def on_every_thread(function: Callable[[int, int], None]) -> Callable[[], object]:
