@@ -14,6 +14,7 @@ from inkstream.chat.messages import ChatOptions, Message, Tool, ToolCall
 from inkstream.chat.template import ChatTemplate, Json
 from inkstream.errors import RequestError
 
+FEW_TOOLS = 3
 REASONING_SWITCHES = ("enable_thinking", "thinking")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # templates differ
 _TURN_SWITCHES = ("add_generation_prompt", "continue_final_message")
@@ -26,12 +27,14 @@ def describe_tools(tools: list[Json], markup: CallMarkup) -> str:
     listing = "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
     names = ", ".join(function["name"] for function in functions)
     example = markup.write([("tool_name", {"parameter": "value"})])
-    return (
-        f"You have these tools:\n{listing}\n\n"
+    call = f"If a tool does what the user asks, call it:\n{example}"
+    answer = (
         f"If the question is one of general knowledge, or has nothing to do with {names}, "
-        "answer it directly in plain text. "
-        f"If a tool does what the user asks, call it:\n{example}"
+        "answer it directly in plain text."
     )
+    # The last rule weighs most, and a model is slow to call among few tools but eager among many.
+    rules = f"{answer} {call}" if len(tools) <= FEW_TOOLS else f"{call}\n\n{answer}"
+    return f"You have these tools:\n{listing}\n\n{rules}"
 
 
 def with_turn_switches(options: ChatOptions) -> ChatOptions:
