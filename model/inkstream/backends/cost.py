@@ -3,7 +3,7 @@
 A budget that is counted and not timed makes scheduling the same on every run.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from inkstream.spec import AttentionSpec, DeltaRuleSpec, LayerSpec, ModelSpec
@@ -15,7 +15,11 @@ READ_COST = 10
 STATE_COST = 8
 """The multiply-adds that take as long as moving on one number of a delta rule's state."""
 FEWEST_ROWS = 32
-"""With fewer rows than this, a step would spend much of its time waiting for the weights."""
+"""With fewer rows than this, a step would spend much of its time waiting for the weights.
+
+So every budget pays for this many to decode at a `SHORT_CONTEXT`, with the head and attention.
+"""
+SHORT_CONTEXT = 256
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,8 @@ class StepCost:
             for window in {each.window for each in mixers if each.window}
         )
         draw = spec.vocab_size * spec.dimension
-        return cls(max(budget, FEWEST_ROWS * row), row, draw, *_attention(mixers), windows)
+        cost = cls(budget, row, draw, *_attention(mixers), windows)
+        return replace(cost, budget=max(budget, FEWEST_ROWS * cost.of_span(SHORT_CONTEXT, 1, 1)))
 
     def of_span(self, position: int, rows: int, draws: int) -> int:
         cost = position * (self.read + rows * self.attend) + rows * self.row + draws * self.draw
