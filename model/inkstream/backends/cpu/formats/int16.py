@@ -13,7 +13,7 @@ from inkstream.backends.cpu.formats.layout import (
     panel_of,
     place_in_panel,
 )
-from inkstream.backends.cpu.formats.loops import Panel, Tile, line_loops, panel_loop
+from inkstream.backends.cpu.formats.loops import Panel, Tile, Twins, line_loops, panel_loop
 from inkstream.backends.cpu.formats.quantize import LARGEST_ELEMENT, LARGEST_NORM, Side, quantize
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
@@ -74,7 +74,7 @@ def _add_term(sums: Vector, x: Pointer, lines: Pointer, plane: int, index: int) 
     return add_lanes(sums, dot_halves(left, right))
 
 
-winograd_row, winograd_tile = line_loops(_add_term, PARTNER // 2)
+winograd_row, winograd_tile, winograd_twins = line_loops(_add_term, PARTNER // 2)
 
 
 @inlined
@@ -87,4 +87,11 @@ def _add_line_to_tile(sums: Tile, x: Pointer, panel: Panel, line: int) -> Tile:
     return winograd_tile(sums, x + line * SPACING, panel.weights + line * LINE, panel.plane)
 
 
-multiply_panel = panel_loop(_add_line_to_row, _add_line_to_tile, outlier_line=False)
+@inlined
+def _add_line_to_twins(sums: Twins, x: Pointer, panel: Panel, line: int) -> Twins:
+    return winograd_twins(sums, x + line * SPACING, panel, line)
+
+
+multiply_panels = panel_loop(
+    _add_line_to_row, _add_line_to_tile, _add_line_to_twins, outlier_line=False
+)

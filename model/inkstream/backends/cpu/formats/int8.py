@@ -22,7 +22,7 @@ from inkstream.backends.cpu.formats.layout import (
     panel_of,
     place_in_panel,
 )
-from inkstream.backends.cpu.formats.loops import Panel, Tile, line_loops, panel_loop
+from inkstream.backends.cpu.formats.loops import Panel, Tile, Twins, line_loops, panel_loop
 from inkstream.backends.cpu.formats.quantize import LARGEST_ELEMENT, LARGEST_NORM, Side, least_scale
 from inkstream.backends.cpu.records import OUTLIERS, Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
@@ -171,7 +171,7 @@ def _add_term(sums: Vector, x: Pointer, lines: Pointer, plane: int, index: int) 
     return add_halves(sums, dot_bytes(weights, repeat_pair(x + index * SPACING)))
 
 
-_add_bytes_to_row, _add_bytes_to_tile = line_loops(_add_term, PLANES)
+_add_bytes_to_row, _add_bytes_to_tile, _add_bytes_to_twins = line_loops(_add_term, PLANES)
 
 
 @inlined
@@ -188,15 +188,18 @@ def _add_line_to_row(sums: Vector, x: Pointer, panel: Panel, line: int) -> Vecto
 
 
 @inlined
-def _add_line_to_tile(sums: Tile, x: Pointer, panel: Panel, line: int) -> Tile:
-    x, factors = _groups_of(x, line), load_pairs(panel.extras + (line - 1) * LINE)
-    parts = (
+def _compensations(x: Pointer) -> Tile:
+    return (
         repeat_pair(x + COMPENSATIONS),
         repeat_pair(x + (COMPENSATIONS + LANES)),
         repeat_pair(x + (COMPENSATIONS + 2 * LANES)),
         repeat_pair(x + (COMPENSATIONS + 3 * LANES)),
     )
-    parts = _add_bytes_to_tile(parts, x, panel.weights + line * LINE, panel.plane)
+
+
+@inlined
+def _add_scaled(sums: Tile, parts: Tile, x: Pointer, multipliers: Pointer) -> Tile:
+    factors = load_pairs(multipliers)
     return (
         sums[0] + _scaled(parts[0], x, factors),
         sums[1] + _scaled(parts[1], x + LANES, factors),
@@ -205,4 +208,23 @@ def _add_line_to_tile(sums: Tile, x: Pointer, panel: Panel, line: int) -> Tile:
     )
 
 
-multiply_panel = panel_loop(_add_line_to_row, _add_line_to_tile, outlier_line=True)
+@inlined
+def _add_line_to_tile(sums: Tile, x: Pointer, panel: Panel, line: int) -> Tile:
+    x = _groups_of(x, line)
+    parts = _add_bytes_to_tile(_compensations(x), x, panel.weights + line * LINE, panel.plane)
+    return _add_scaled(sums, parts, x, panel.extras + (line - 1) * LINE)
+
+
+@inlined
+def _add_line_to_twins(sums: Twins, x: Pointer, panel: Panel, line: int) -> Twins:
+    x, multipliers = _groups_of(x, line), panel.extras + (line - 1) * LINE
+    left, right = _add_bytes_to_twins((_compensations(x), _compensations(x)), x, panel, line)
+    return (
+        _add_scaled(sums[0], left, x, multipliers),
+        _add_scaled(sums[1], right, x, multipliers + (panel.lines - 1) * LINE),
+    )
+
+
+multiply_panels = panel_loop(
+    _add_line_to_row, _add_line_to_tile, _add_line_to_twins, outlier_line=True
+)

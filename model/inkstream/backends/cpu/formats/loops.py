@@ -3,10 +3,16 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from inkstream.backends.cpu.formats.layout import LINE, PLANES, TILE
+from inkstream.backends.cpu.formats.layout import LINE, PLANES, TILE, extras_of, panel_of
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
-from inkstream.backends.cpu.simd.pairs import add_lanes, dot_halves, load_pairs, repeat_pair
+from inkstream.backends.cpu.simd.pairs import (
+    add_lanes,
+    dot_halves,
+    has_wide_registers,
+    load_pairs,
+    repeat_pair,
+)
 from inkstream.backends.cpu.simd.pointers import Pointer, prefetch
 from inkstream.backends.cpu.simd.vectors import LANES, Vector, splat, store
 
@@ -23,12 +29,14 @@ class Panel(NamedTuple):
 
 
 Tile = tuple[Vector, Vector, Vector, Vector]
+Twins = tuple[Tile, Tile]
+"""The sums of one tile with two neighbouring panels, which share each load of an activation."""
 
 
 def line_loops(
     add_term: Callable[[Vector, Pointer, Pointer, int, int], Vector], terms: int
-) -> tuple[Callable[..., Vector], Callable[..., Tile]]:
-    """Kernels that add one line of every plane, term by term, to the sums of a row or a tile."""
+) -> tuple[Callable[..., Vector], Callable[..., Tile], Callable[..., Twins]]:
+    """Kernels that add one line of every plane, term by term, to a row, a tile or twins."""
 
     @inlined
     def for_row(sums: Vector, x: Pointer, lines: Pointer, plane: int) -> Vector:
@@ -37,16 +45,29 @@ def line_loops(
         return sums
 
     @inlined
-    def for_tile(sums: Tile, x: Pointer, lines: Pointer, plane: int) -> Tile:
-        first, second, third, fourth = sums
-        for index in range(terms):
-            first = add_term(first, x, lines, plane, index)
-            second = add_term(second, x + LANES, lines, plane, index)
-            third = add_term(third, x + 2 * LANES, lines, plane, index)
-            fourth = add_term(fourth, x + 3 * LANES, lines, plane, index)
-        return first, second, third, fourth
+    def add_term_to_tile(sums: Tile, x: Pointer, lines: Pointer, plane: int, index: int) -> Tile:
+        return (
+            add_term(sums[0], x, lines, plane, index),
+            add_term(sums[1], x + LANES, lines, plane, index),
+            add_term(sums[2], x + 2 * LANES, lines, plane, index),
+            add_term(sums[3], x + 3 * LANES, lines, plane, index),
+        )
 
-    return for_row, for_tile
+    @inlined
+    def for_tile(sums: Tile, x: Pointer, lines: Pointer, plane: int) -> Tile:
+        for index in range(terms):
+            sums = add_term_to_tile(sums, x, lines, plane, index)
+        return sums
+
+    @inlined
+    def for_twins(sums: Twins, x: Pointer, panel: Panel, line: int) -> Twins:
+        (left, right), lines = sums, panel.weights + line * LINE
+        for index in range(terms):
+            left = add_term_to_tile(left, x, lines, panel.plane, index)
+            right = add_term_to_tile(right, x, lines + panel.lines * LINE, panel.plane, index)
+        return left, right
+
+    return for_row, for_tile, for_twins
 
 
 @inlined
@@ -55,7 +76,7 @@ def _add_plain(sums: Vector, x: Pointer, lines: Pointer, plane: int, index: int)
     return add_lanes(sums, dot_halves(repeat_pair(x + 2 * index), weights))
 
 
-add_to_row, add_to_tile = line_loops(_add_plain, PLANES)
+add_to_row, add_to_tile, _add_to_twins = line_loops(_add_plain, PLANES)
 
 
 @inlined
@@ -63,12 +84,19 @@ def empty_tile() -> Tile:
     return splat(0), splat(0), splat(0), splat(0)
 
 
+@inlined
+def _panel(matrix: Record, output: int) -> Panel:
+    weights, extras = panel_of(matrix, output), extras_of(matrix, output)
+    return Panel(weights, extras, matrix.plane, matrix.columns // LANES, matrix.row_size)
+
+
 def panel_loop(
     add_line_to_row: Callable[[Vector, Pointer, Panel, int], Vector],
     add_line_to_tile: Callable[[Tile, Pointer, Panel, int], Tile],
+    add_line_to_twins: Callable[[Twins, Pointer, Panel, int], Twins],
     outlier_line: bool,
-) -> Callable[[Record, Panel, Pointer, int, Pointer], None]:
-    """A format's `multiply_panel`. With an `outlier_line`, line 0 is plain int16."""
+) -> Callable[[Record, int, int, Pointer, int, Pointer], None]:
+    """A format's `multiply_panels`. With an `outlier_line`, line 0 is plain int16."""
     first_line = int(outlier_line)
 
     @inlined
@@ -118,15 +146,38 @@ def panel_loop(
         store(target, first)
         store(target + LANES, second)
 
-    @inlined
-    def multiply_panel(matrix: Record, panel: Panel, x: Pointer, rows: int, sums: Pointer) -> None:
-        tiles = (rows + 1) // TILE
-        if tiles >= PLANES:
-            sum_many_tiles(x, tiles, panel, sums)
-        elif tiles:
-            sum_few_tiles(x, tiles, panel, sums)
-        done = tiles * TILE
-        if done < rows:
-            sum_rows(x + done * panel.row_size, rows - done, panel, sums + done * LANES)
+    @kernel
+    def sum_twins(x: Pointer, tiles: int, panel: Panel, sums: Pointer, second: Pointer) -> None:
+        """Like `sum_many_tiles`, for this panel and the next, whose sums go to `second`."""
+        for tile in range(tiles):
+            ahead = panel.weights + (2 * panel.lines * LINE + tile % PLANES * panel.plane)
+            rows, twins = x + tile * TILE * panel.row_size, (empty_tile(), empty_tile())
+            if outlier_line:
+                twins = _add_to_twins(twins, rows, panel, 0)
+            for line in range(first_line, panel.lines):
+                prefetch(ahead + 2 * line * LINE)
+                prefetch(ahead + (2 * line + 1) * LINE)
+                twins = add_line_to_twins(twins, rows, panel, line)
+            for row in range(TILE):
+                store(sums + (tile * TILE + row) * LANES, twins[0][row])
+                store(second + (tile * TILE + row) * LANES, twins[1][row])
 
-    return multiply_panel
+    @inlined
+    def multiply_panels(
+        matrix: Record, first: int, count: int, x: Pointer, rows: int, sums: Pointer
+    ) -> None:
+        tiles, apart = (rows + 1) // TILE, (rows + 1) * LANES
+        done = tiles * TILE
+        twinned = has_wide_registers() and count == 2 and tiles >= PLANES
+        if twinned:
+            sum_twins(x, tiles, _panel(matrix, first), sums, sums + apart)
+        for index in range(count):
+            panel, own = _panel(matrix, first + index * LANES), sums + index * apart
+            if 0 < tiles < PLANES:
+                sum_few_tiles(x, tiles, panel, own)
+            elif tiles and not twinned:
+                sum_many_tiles(x, tiles, panel, own)
+            if done < rows:
+                sum_rows(x + done * panel.row_size, rows - done, panel, own + done * LANES)
+
+    return multiply_panels

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from inkstream.backends.cpu.formats import int8, int16
-from inkstream.backends.cpu.formats.loops import Panel
 from inkstream.backends.cpu.formats.quantize import Side
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import inlined
@@ -28,10 +27,13 @@ class Format(Protocol):
     def unpack_row(self, matrix: Record, output: int, target: Pointer) -> None:
         """Read it back as floats [inputs], without its scale."""
 
-    def multiply_panel(
-        self, matrix: Record, panel: Panel, x: Pointer, rows: int, sums: Pointer
+    def multiply_panels(
+        self, matrix: Record, first: int, count: int, x: Pointer, rows: int, sums: Pointer
     ) -> None:
-        """Write int32 [rows, 16]: quantized rows times a panel, plus both sides' corrections."""
+        """Quantized rows times one panel or two, from the output `first` on.
+
+        It writes int32 [count, rows + 1, 16], which still include both sides' corrections.
+        """
 
 
 FORMATS: dict[int, Format] = {16: int16, 8: int8}
@@ -49,7 +51,7 @@ def _dispatch(name: str, formats: list[int]) -> Callable[..., Any]:
     )
 
 
-quantize_row, pack_row, unpack_row, multiply_panel = (
+quantize_row, pack_row, unpack_row, multiply_panels = (
     _dispatch(name, [*FORMATS])
-    for name in ("quantize_row", "pack_row", "unpack_row", "multiply_panel")
+    for name in ("quantize_row", "pack_row", "unpack_row", "multiply_panels")
 )

@@ -1,30 +1,34 @@
 """The matrix product: exact integer sums, then their scales, the bias and the residual."""
 
-from inkstream.backends.cpu.formats.layout import extras_of, panel_of
-from inkstream.backends.cpu.formats.loops import Panel
-from inkstream.backends.cpu.formats.registry import multiply_panel
+from inkstream.backends.cpu.formats.registry import multiply_panels
 from inkstream.backends.cpu.records import Record
-from inkstream.backends.cpu.simd.compiler import kernel
+from inkstream.backends.cpu.simd.compiler import inlined, kernel
 from inkstream.backends.cpu.simd.maths import tanh
-from inkstream.backends.cpu.simd.pointers import floats, int16s, int32s, prefetch
+from inkstream.backends.cpu.simd.pointers import Pointer, floats, int16s, int32s, prefetch
 from inkstream.backends.cpu.simd.vectors import LANES, load, multiply_add, splat, store, to_floats
 
 
 def scratch_bytes(rows: int) -> int:
     """What one thread needs for `multiply`."""
-    return 4 * LANES * (rows + 1)
+    return 2 * 4 * LANES * (rows + 1)
 
 
 @kernel
-def multiply(op: Record, state: Record, rows: int, output: int, scratch: int) -> None:
-    """The quantized rows times the panel that begins with `output`."""
-    matrix, x, sums = op.matrix, int16s(state.quantized), int32s(scratch)
-    weights, extras = panel_of(matrix, output), extras_of(matrix, output)
-    panel = Panel(weights, extras, matrix.plane, matrix.columns // LANES, matrix.row_size)
-    targets = floats(op.target) + output
+def multiply(op: Record, state: Record, rows: int, first: int, count: int, scratch: int) -> None:
+    """The quantized rows times `count` panels, one or two, from the output `first` on."""
+    sums = int32s(scratch)
     for row in range(rows):  # far apart, and for the head far from any cache
-        prefetch(targets + row * op.target_stride)
-    multiply_panel(matrix, panel, x, rows, sums)
+        targets = floats(op.target) + (first + row * op.target_stride)
+        prefetch(targets)
+        prefetch(targets + (count - 1) * LANES)
+    multiply_panels(op.matrix, first, count, int16s(state.quantized), rows, sums)
+    for index in range(count):
+        _finish(op, state, rows, first + index * LANES, sums + index * (rows + 1) * LANES)
+
+
+@inlined
+def _finish(op: Record, state: Record, rows: int, output: int, sums: Pointer) -> None:
+    matrix, targets = op.matrix, floats(op.target) + output
     corrections = load(int32s(matrix.corrections) + output)
     scales = load(floats(matrix.scales) + output)
     bias = load(floats(op.bias) + output) if op.bias else splat(0.0)

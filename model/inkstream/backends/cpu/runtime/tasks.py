@@ -76,9 +76,9 @@ def _do_task(
     op: Record, task: int, state: Record, blocks: Records, draws: Records, scratch: int
 ) -> None:
     first, last = _first_unit(op, task), _first_unit(op, task + 1)
-    for unit in range(first, last):
+    for unit in range(first, last, 2 if op.kind == Kind.MULTIPLY else 1):
         if op.kind == Kind.MULTIPLY:
-            multiply(op, state, _rows(op, state), unit * LANES, scratch)
+            multiply(op, state, _rows(op, state), unit * LANES, min(2, last - unit), scratch)
         elif op.kind == Kind.EMBED:
             embed(op, state, blocks[unit])
         elif op.kind == Kind.QUANTIZE:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
 from inkstream.backends.cpu.simd.compiler import intrinsic
@@ -71,11 +72,25 @@ def _add(context: Any, builder: Any, left: Any, right: Any) -> Any:
     return _fenced(builder, builder.add(left, right))
 
 
+def _features(context: Any) -> list[str]:
+    return list(context.codegen().magic_tuple()[2].split(","))
+
+
+@intrinsic
+def has_wide_registers(_: Any) -> Any:
+    """Whether the processor has 32 registers that each hold a whole vector. It is a constant."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_constant(types.boolean, "+avx512bw" in _features(context))
+
+    return types.boolean(), emit
+
+
 def _dot_neighbours(avx512: str, avx2: str, extend_left: str) -> Callable[..., Any]:
     """x86 has instructions for this, which LLVM does not reliably find by itself."""
 
     def build(context: Any, builder: Any, left: Any, right: Any) -> Any:
-        features = context.codegen().magic_tuple()[2].split(",")
+        features = _features(context)
         count, wider = left.type.count, ir.IntType(2 * left.type.element.width)
         if "+avx512bw" in features:
             sums = ir.VectorType(wider, count // 2)
