@@ -40,13 +40,14 @@ class Contender(NamedTuple):
     """Of one name's settings, the best counts."""
 
 
-def contenders(peers: Path, model: str) -> list[Contender]:
-    """Everything that the folder `peers` has this model for."""
+def contenders(peers: Path, model: str, speculation: str = "auto") -> list[Contender]:
+    """Everything that the folder `peers` has this model for. `speculation` is Inkstream's."""
     stem = peers / model
     found = []
     command: list[str | Path]
     for bits in (16, 8):
         command = [sys.executable, "-m", "inkstream_cli", "serve", stem, f"--precision={bits}"]
+        command.append(f"--speculation={speculation}")
         found.append(Contender("Inkstream", bits, partial(_server, command, "generate")))
     for bits, kind in [(16, "F16"), (8, "Q8_0")]:
         for setting, flags in LLAMA_SLOTS.items():
