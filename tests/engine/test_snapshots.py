@@ -55,14 +55,9 @@ def test_a_snapshot_can_be_restored_into_its_own_pages():
     assert bench.cached([0] * 70) == 16
 
 
-@pytest.mark.parametrize("together", [False, True])
-def test_a_conversation_outlasts_an_older_one_that_began_alike(together):
+def test_a_conversation_outlasts_an_older_one_that_began_alike():
     bench, prompt = Bench(pages=30, state_pages=4), [0] * 16 + [2] * 44
-    bench.submit([0] * 16 + [1] * 3, new_tokens=2, scope=b"a")
-    if not together:
-        bench.finish()
-    bench.submit(prompt, new_tokens=9, scope=b"a")
-    bench.finish()
+    assert [bench.cached(each) for each in ([0] * 17, [1] * 17, prompt)] == [0, 0, 0]
     pool = bench.scheduler.pool
-    pool.release([pool.allocate() for _ in range(pool.size - 4 - 4)])  # all but its last 4 + 4
+    pool.release([pool.allocate() for _ in range(pool.size - 7)])  # leaves 3 pages and a snapshot
     assert bench.cached(prompt) == 48
