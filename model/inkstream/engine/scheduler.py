@@ -4,8 +4,8 @@ The first `max_batch` sequences in the `Line` have seats, and may start. One tha
 on even if it loses its seat. A step has a budget of cost, so that it stays short at any model size
 and context: decoding is served first, and prompts get the rest.
 
-When pages run out, whoever is last in the line gives up its own and waits. The oldest that has a seat
-or has started counts as first. It fits the pool alone, so it finishes however the line turns.
+When pages run out, whoever is last in the line gives up its own and waits. The oldest that has a
+seat or has started counts as first. It fits the pool alone, so it finishes however the line turns.
 """
 
 from bisect import insort
