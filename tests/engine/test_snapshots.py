@@ -61,3 +61,13 @@ def test_a_conversation_outlasts_an_older_one_that_began_alike():
     pool = bench.scheduler.pool
     pool.release([pool.allocate() for _ in range(pool.size - 7)])  # leaves 3 pages and a snapshot
     assert bench.cached(prompt) == 48
+
+
+def test_a_conversation_outlasts_one_that_began_alike_at_the_same_time():
+    bench, prompt = Bench(pages=30, state_pages=4), [0] * 16 + [2] * 44
+    for each in ([0] * 17, [1] * 17, prompt):
+        bench.submit(each, scope=b"a")
+    bench.finish()
+    pool = bench.scheduler.pool
+    pool.release([pool.allocate() for _ in range(pool.size - 7)])
+    assert bench.cached(prompt) == 48
