@@ -69,19 +69,17 @@ def speed(url: str, rounds: int = 7) -> None:
     chat = connect(url)
 
     def decoding_rate(seed: int, **fields: Any) -> float:
-        chunks = chat.create(
+        """After the first round, the prompt comes from the prefix cache."""
+        began = time.perf_counter()
+        answer = chat.create(
             model="any",
             messages=asking("Write a long email to desk@example.com about the history of tea."),
             max_tokens=TIMED_TOKENS,
             seed=seed,
-            stream=True,
-            stream_options={"include_usage": True},
             extra_body={"min_tokens": TIMED_TOKENS},
             **fields,
         )
-        arrivals = [(time.perf_counter(), chunk) for chunk in chunks]
-        (began, _), (ended, last) = arrivals[0], arrivals[-1]
-        return float(last.usage.completion_tokens / (ended - began))
+        return float(answer.usage.completion_tokens / (time.perf_counter() - began))
 
     cases: dict[str, dict[str, Any]] = {
         "plain": {},
