@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
+from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.formats.layout import TILE
 from inkstream.backends.cpu.kernels import attention, matmul, recurrence, rowwise, sampler
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Kind
-from inkstream.backends.cpu.runtime.arena import Arena
 from inkstream.backends.cpu.runtime.program import Recorder
 from inkstream.backends.cpu.runtime.threads import Team
 from inkstream.backends.decoder import Decoder

@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.formats.layout import PLANES, TILE, plane_size
 from inkstream.backends.cpu.formats.quantize import Side
 from inkstream.backends.cpu.formats.registry import FORMATS, pack_row, quantize_row
 from inkstream.backends.cpu.records import MATRIX, OUTLIERS, Record, Records, new_record
-from inkstream.backends.cpu.runtime.arena import Arena
 from inkstream.backends.cpu.simd.compiler import entry_point
 from inkstream.backends.cpu.simd.pointers import floats, int16s, int32s
 from inkstream.backends.cpu.simd.vectors import LANES, padded

@@ -1,1 +1,1 @@
-"""Runs a step: its memory, its table of instructions, and the threads that share them."""
+"""Runs a step: its table of instructions, and the threads that share them."""

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.formats.packing import pack
 from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
 from inkstream.backends.cpu.records import INSTRUCTION, ActivationCode, Kind, Record, new_record
-from inkstream.backends.cpu.runtime.arena import Arena
 from inkstream.backends.cpu.runtime.rope_tables import RopeTables
 from inkstream.backends.cpu.simd.vectors import LANES, padded
 from inkstream.backends.decoder import Attention, Convolution, DeltaRule, Linear, Norm

@@ -2,7 +2,7 @@
 
 import torch
 
-from inkstream.backends.cpu.runtime.arena import Arena
+from inkstream.backends.cpu.arena import Arena
 from inkstream.positions import rotations
 from inkstream.spec import RopeSpec
 
