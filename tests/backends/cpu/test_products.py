@@ -64,7 +64,7 @@ def test_no_sum_overflows(width, precision):
 
 @pytest.mark.parametrize("precision", ERRORS)
 def test_every_count_of_rows_gives_the_same_bits(precision):
-    rows = extreme_rows(290)
+    rows = extreme_rows(290).repeat(20, 1)  # enough outputs for a task to have several panels
     counts = [*range(1, 10), *range(27, 36)]
     model, ids = multiplier(rows, rows), [place % len(rows) for place in range(sum(counts))]
     assert torch.equal(*(logits_at(precision, model, ids, each) for each in (counts, [1])))
