@@ -1,11 +1,12 @@
 """Both pages under a path prefix and behind a key, and every example on /docs."""
 
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 import pytest
 import uvicorn
+from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -59,6 +60,16 @@ def test_the_playground_works_under_a_prefix(tab, url):
     expect(tab.locator("#snippet")).to_contain_text(f"{url}/v1/chat/completions")
 
 
+def execute(tab, block, url):
+    """Swagger UI draws an operation again once it is resolved, and a click meanwhile is lost."""
+    for _ in range(6):
+        with suppress(PlaywrightTimeoutError):
+            with tab.expect_response(lambda each: each.url.startswith(url), timeout=5000) as answer:
+                block.get_by_role("button", name="Execute").click()
+            return answer.value
+    pytest.fail("Execute sends no request")
+
+
 def test_the_example_of_every_route_succeeds(tab, url):
     authorized = {"Authorization": f"Bearer {KEY}".encode()}
     paths = httpx.get(f"{url}/openapi.json", headers=authorized).json()["paths"]
@@ -78,9 +89,8 @@ def test_the_example_of_every_route_succeeds(tab, url):
             block.locator(".opblock-summary-control").click()
             if body:
                 expect(block.locator("textarea")).not_to_be_empty()
-            with tab.expect_response(lambda response: response.url.startswith(url)) as answer:
-                block.get_by_role("button", name="Execute").click()
-            assert answer.value.status == 200, f"{path}: {answer.value.text()}"
+            answer = execute(tab, block, url)
+            assert answer.status == 200, f"{path}: {answer.text()}"
             expect(block.locator(".live-responses-table")).to_contain_text("200")
             block.locator(".opblock-summary-control").click()
     assert [each for each in fetched if not each.startswith(url)] == []
