@@ -135,7 +135,7 @@ GENERIC = replace(
     separator='}, {"name": "',
     close="}]</tool_call>",
     # SmolLM2 echoes tags, and without the request it often makes the same call again.
-    result="The tool returned: {}\nUse this result to answer me.",
+    result="The tool returned: {}\nNow answer me in plain text, unless another tool is needed.",
 )
 """For every other template. Its calls have the form that SmolLM2 was trained on."""
 
