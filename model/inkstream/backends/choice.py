@@ -79,8 +79,9 @@ def create_backend(
             "Lower kv_cache_mb or max_batch, or set device to cpu"
         ) from error
     from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
+    from inkstream.backends.cpu.build import build_image
 
-    backend = CpuBackend(spec, weights, capacity, lambda matrix: precision)
+    backend = CpuBackend(spec, build_image(spec, weights, lambda matrix: precision), capacity)
     if asked.speculation == "off":  # no other back end has rows to spare for drafts
         backend.capacity = replace(backend.capacity, cheap_rows=0)
     return backend

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
-
-from torch import Tensor
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from inkstream.backends.cost import StepCost
 from inkstream.errors import DeviceError
 from inkstream.sampling.draw import Draw, Drawn
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 PAGE_SIZE = 16
 """Positions in a page of the KV cache."""
@@ -110,7 +111,7 @@ class Backend(Protocol):
     def launch(self, step: Step) -> Callable[[], list[Drawn]]:
         """Start a step. The function returned waits for it, and gives one result per draw."""
 
-    def logits(self) -> Tensor:
+    def logits(self) -> "Tensor":
         """The float32 logits [draws, V] of the latest step, for measuring accuracy."""
 
     def close(self) -> None:

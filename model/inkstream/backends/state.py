@@ -10,11 +10,12 @@ The input at position p lies in row `p % ring`, so nothing is ever shifted.
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
-
-from torch import Tensor
+from typing import TYPE_CHECKING, NamedTuple
 
 from inkstream.spec import STRIP, AttentionSpec, DeltaRuleSpec, ModelSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MOST_DRAFTS = 3
 """A ring has this many rows to spare, so that wrong drafts overwrite no input that is needed."""
@@ -63,7 +64,7 @@ class StateLayout:
         self.pages = cells and -(-cells // self.cells_per_page)
 
 
-def split_pages(pool: Tensor, shapes: Sequence[tuple[int, ...]]) -> list[Tensor]:
+def split_pages(pool: "Tensor", shapes: Sequence[tuple[int, ...]]) -> list["Tensor"]:
     """Views [pages, *shape] of each layer's keys and values, in a pool of whole pages."""
     sizes = [prod(shape) for shape in shapes]
     parts = pool[:, : sum(sizes)].split(sizes, dim=1)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from inkstream.backends.cpu.backend import CpuBackend
+from inkstream.backends.cpu.build import build_image
 from inkstream.backends.interface import Capacity
 from tests.support.backends import assert_close, logits_of, random_ids
 from tests.support.models import module_and_spec
@@ -14,7 +15,8 @@ IDS = random_ids(50)
 
 
 def logits_with(model, spec, bits_of, lengths=(50,)):
-    with closing(CpuBackend(spec, model.state_dict(), Capacity(1, 64, 2), bits_of)) as backend:
+    image = build_image(spec, model.state_dict(), bits_of)
+    with closing(CpuBackend(spec, image, Capacity(1, 64, 2))) as backend:
         return logits_of(backend, IDS, lengths)
 
 

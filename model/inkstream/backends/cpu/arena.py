@@ -4,9 +4,7 @@ import mmap
 from contextlib import suppress
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from numpy.typing import ArrayLike, NDArray
 
 from inkstream.backends.cpu.simd.pointers import CACHE_LINE
 from inkstream.backends.interface import MEBIBYTE
@@ -20,16 +18,18 @@ class Arena:
 
     def __init__(self) -> None:
         self._regions: list[NDArray[np.uint8]] = []
-        self._next = self._end = 0
+        self._used: dict[int, int] = {}
+        self._start = self._next = self._end = 0
 
     def reserve(self, size: int) -> int:
         """Bytes that will all be used. They lie end to end, to fill the huge pages under them."""
         size = -(-size // CACHE_LINE) * CACHE_LINE
         if self._next + size > self._end:
             length = max(size, REGION_BYTES)
-            self._next = self.reserve_lazily(length)
+            self._start = self._next = self.reserve_lazily(length)
             self._end = self._next + length
         address, self._next = self._next, self._next + size
+        self._used[self._start] = self._next - self._start
         return address
 
     def reserve_lazily(self, size: int) -> int:
@@ -46,17 +46,25 @@ class Arena:
         self._regions.append(np.frombuffer(region, np.uint8))
         return self._regions[-1].ctypes.data
 
-    def keep(self, values: Tensor | None) -> int:
-        """The address of a copy of some 32-bit values, or 0 for None."""
+    def keep(self, values: ArrayLike | None) -> int:
+        """The address of a copy of an array or a tensor, or 0 for None."""
         if values is None:
             return 0
-        address = self.reserve(values.nbytes)
-        self.floats(address, values.numel()).view(values.dtype).copy_(values.flatten())
+        content = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        address = self.reserve(len(content))
+        self.view(address, len(content))[:] = content
         return address
 
-    def floats(self, address: int, count: int) -> Tensor:
-        """A view of reserved memory."""
+    def contents(self) -> dict[int, NDArray[np.uint8]]:
+        """Views of all that `reserve` has handed out, by their addresses."""
+        return {start: self.view(start, size) for start, size in self._used.items()}
+
+    def floats(self, address: int, count: int) -> NDArray[np.float32]:
+        return self.view(address, 4 * count).view(np.float32)
+
+    def view(self, address: int, size: int) -> NDArray[np.uint8]:
+        """Reserved bytes. A view keeps its memory alive."""
         for region in self._regions:
             if 0 <= (offset := address - region.ctypes.data) < len(region):
-                return torch.from_numpy(region[offset : offset + 4 * count].view(np.float32))
+                return region[offset : offset + size]
         raise ValueError(f"address {address:#x} is not in this arena")

@@ -1,23 +1,27 @@
 """The CPU back end as the engine sees it: writes a step for the kernels, and reads their draws."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
 
 from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.formats.layout import TILE
+from inkstream.backends.cpu.image import EXACT, Image, relocated
 from inkstream.backends.cpu.kernels import attention, matmul, recurrence, rowwise, sampler
-from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Kind
-from inkstream.backends.cpu.runtime.program import Recorder
+from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
+from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Kind, Records
+from inkstream.backends.cpu.runtime.rope_tables import RopeTables
 from inkstream.backends.cpu.runtime.threads import Team
-from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import MEBIBYTE, Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
-from inkstream.backends.state import MOST_DRAFTS
+from inkstream.backends.state import MOST_DRAFTS, StateLayout
 from inkstream.sampling.draw import Drawn
 from inkstream.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 CACHED_BYTES = 32 * MEBIBYTE
 """More weights than this stream from memory, and then a whole tile of rows costs little more."""
@@ -29,36 +33,36 @@ class CpuBackend:
     device = "cpu"
     asynchronous = False
 
-    def __init__(
-        self,
-        spec: ModelSpec,
-        weights: Mapping[str, Tensor],
-        capacity: Capacity,
-        bits_of: Callable[[str], int],
-    ) -> None:
-        """`bits_of` chooses each matrix's format by its name, such as "blocks.0.mlp.fc1"."""
+    def __init__(self, spec: ModelSpec, image: Image, capacity: Capacity) -> None:
         self.context, self.vocab_size = spec.context, spec.vocab_size
         max_rows = capacity.max_rows
         self._arena = arena = Arena()
-        recorder = Recorder(spec, bits_of, max_rows, arena)
-        layout, page_bytes = recorder.layout, recorder.layout.page_bytes
+        layout = StateLayout(spec, layer_offsets(spec)[-1])
+        page_bytes = layout.page_bytes
         capacity = replace(capacity, state_pages=layout.pages)
         self.pages = capacity.pages(spec.context, page_bytes)
 
-        self._logits = Decoder(recorder, spec, weights).forward()
-        self._program = recorder.program(self._logits)
-        self._rope_tables = recorder.rope_tables
+        self._constants = image.constants
+        self._rope_tables = RopeTables(image.ropes, spec.context, arena)
         self._rope_tables.fill(1)
-        matrices = self._program["matrix"][self._program["kind"] == Kind.MULTIPLY]
-        self.precision = int(matrices["bits"].min())
-        streams = 2 * matrices["outputs"] @ matrices["columns"] > CACHED_BYTES
+        moves = {
+            **{old: content.ctypes.data for old, content in image.constants.items()},
+            **{old: arena.reserve_lazily(max_rows * size) for old, size in image.buffers.items()},
+            **self._rope_tables.addresses,
+        }
+        self._programs = {name: relocated(each, moves) for name, each in image.programs.items()}
+        self._program = self._programs[EXACT]
+        exact = _matrices_of(self._program)
+        self.precision = int(exact["bits"].min())
+        streams = 2 * exact["outputs"] @ exact["columns"] > CACHED_BYTES
         self.capacity = replace(capacity, cheap_rows=TILE if streams and layout.rewinds else 0)
 
+        matrices = np.concatenate([_matrices_of(each) for each in self._programs.values()])
         self._tokens = np.zeros(max_rows, np.int32)
         most_pages = layout.pages + pages_for(spec.context)
         self._block_tables = np.zeros(capacity.max_batch * most_pages, np.int32)
         kv = arena.reserve_lazily(self.pages * page_bytes)
-        self._pool = arena.floats(kv, self.pages * page_bytes // 4).view(self.pages, -1).numpy()
+        self._pool = arena.floats(kv, self.pages * page_bytes // 4).reshape(self.pages, -1)
         self._blocks = np.zeros(max_rows, BLOCK)
         self._draws = np.zeros(max_rows, DRAW)
         self._results = np.zeros((max_rows, RESULT_WORDS), np.int32)
@@ -104,10 +108,12 @@ class CpuBackend:
         drawn = unpack_results(step, self._results[:count])
         return lambda: drawn
 
-    def logits(self) -> Tensor:
-        logits, count = self._logits, int(self._state["draw_count"])
-        values = self._arena.floats(logits.address, count * logits.stride)
-        return values.view(count, logits.stride)[:, : logits.width].clone()
+    def logits(self) -> "Tensor":
+        import torch
+
+        draw, count = self._program[-1], int(self._state["draw_count"])
+        values = self._arena.floats(draw["source"], count * draw["source_stride"])
+        return torch.tensor(values.reshape(count, draw["source_stride"])[:, : draw["inputs"]])
 
     def close(self) -> None:
         self._team.close()
@@ -129,3 +135,7 @@ class CpuBackend:
         self._block_tables[: len(pages)] = pages
         self._blocks[: len(blocks)] = blocks
         self._state["rows"], self._state["block_count"] = len(tokens), len(blocks)
+
+
+def _matrices_of(program: Records) -> Records:
+    return program["matrix"][program["kind"] == Kind.MULTIPLY]

@@ -11,6 +11,9 @@ Record: TypeAlias = Any
 """One element of an array of the types below, with its fields as attributes."""
 Records: TypeAlias = Any
 
+ADDRESS = np.dtype(np.int64, metadata={"address": True})
+"""A field that is adjusted when a program's memory moves."""
+
 OUTLIERS = 16
 BLOCK_ROWS = 16
 """A span is cut into blocks of at most this many rows, to share it between threads."""
@@ -30,14 +33,15 @@ def new_record(dtype: np.dtype[np.void], **fields: object) -> Record:
 
 
 def _record(integers: str, floats: str = "", *others: Any) -> np.dtype[np.void]:
-    fields = [(name, np.int64) for name in integers.split()]
+    """A star before a name makes the field an `ADDRESS`."""
+    fields = [(name.lstrip("*"), ADDRESS if "*" in name else np.int64) for name in integers.split()]
     return np.dtype([*fields, *((name, np.float64) for name in floats.split()), *others])
 
 
 MATRIX = _record(
     """
     bits outputs inputs columns plane row_size extra_bytes work_size
-    weights extras scales corrections outliers smoothing
+    *weights *extras *scales *corrections *outliers *smoothing
     """
 )
 """A packed matrix: its sizes, and then its addresses.
@@ -50,11 +54,11 @@ An output also has `extra_bytes`, a scale and a correction. Quantizing needs `wo
 INSTRUCTION = _record(
     """
     kind drawn_only
-    source source_stride inputs activation factors factors_stride
-    target target_stride outputs accumulate
-    bias norm_weight norm_bias centered
-    position_table rope_width heads key_heads head_size window kv_offset value_norm
-    first_cell filters taps ring group gated key_size rates
+    *source source_stride inputs activation *factors factors_stride
+    *target target_stride outputs accumulate
+    *bias *norm_weight *norm_bias centered
+    *position_table rope_width heads key_heads head_size window kv_offset value_norm
+    first_cell *filters taps ring group gated key_size *rates
     units first_task tasks
     """,
     "scale epsilon cap",
@@ -70,9 +74,9 @@ An address of 0 means that there is none. `units` and the tasks are planned for 
 STATE = _record(
     """
     rows block_count draw_count threads
-    tokens block_tables extras results
+    *tokens *block_tables *extras *results
     state_pages cells_per_page cell
-    kv page_bytes quantized quantized_scales corrections scratch scratch_bytes
+    *kv page_bytes *quantized *quantized_scales *corrections *scratch scratch_bytes
     """
 )
 """The size of the current step, and the memory that all instructions share."""

@@ -1,23 +1,31 @@
 """Packs the weights, and records the inference pass as instructions for the kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.formats.packing import pack
+from inkstream.backends.cpu.image import Image, Rope, placeholder
 from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
-from inkstream.backends.cpu.records import INSTRUCTION, ActivationCode, Kind, Record, new_record
-from inkstream.backends.cpu.runtime.rope_tables import RopeTables
+from inkstream.backends.cpu.records import (
+    INSTRUCTION,
+    ActivationCode,
+    Kind,
+    Record,
+    Records,
+    new_record,
+)
 from inkstream.backends.cpu.simd.vectors import LANES, padded
-from inkstream.backends.decoder import Attention, Convolution, DeltaRule, Linear, Norm
+from inkstream.backends.decoder import Attention, Convolution, Decoder, DeltaRule, Linear, Norm
 from inkstream.backends.state import StateLayout
-from inkstream.spec import MlpSpec, ModelSpec
+from inkstream.positions import rotary_frequencies
+from inkstream.spec import MlpSpec, ModelSpec, RopeSpec
 
 
 @dataclass(frozen=True)
@@ -35,24 +43,31 @@ class Recorder:
 
     device = "cpu"
 
-    def __init__(
-        self, spec: ModelSpec, bits_of: Callable[[str], int], max_rows: int, arena: Arena
-    ) -> None:
-        self._context = spec.context
+    def __init__(self, spec: ModelSpec) -> None:
+        self._spec = spec
         self._kv_offsets = layer_offsets(spec)
         self.layout = StateLayout(spec, self._kv_offsets[-1])
-        self._bits_of = bits_of
-        self._max_rows = max_rows
-        self._arena = arena
-        self._keep = arena.keep
-        self.rope_tables = RopeTables(spec.context, arena)
+        self._arena = Arena()
+        self._keep = self._arena.keep
         self._buffers: dict[tuple[str, int], int] = {}
-        self._instructions: list[Record] = []
+        self._ropes: dict[RopeSpec, int] = {}
 
-    def program(self, logits: Rows) -> NDArray[np.void]:
-        """What has been recorded, and then the draw."""
+    def record(self, weights: Mapping[str, Tensor], bits_of: Callable[[str], int]) -> Records:
+        """A program of the whole pass, and then the draw. Each call packs the weights anew."""
+        self._bits_of = bits_of
+        self._instructions: list[Record] = []
+        logits = Decoder(self, self._spec, weights).forward()
         self._record(Kind.DRAW, logits, logits)
         return np.array(self._instructions, INSTRUCTION)
+
+    def image(self, programs: dict[str, Records]) -> Image:
+        """Recorded programs with their memory, which is not copied. More may be recorded later."""
+        buffers = {address: 4 * _stride(width) for (_, width), address in self._buffers.items()}
+        ropes = {
+            address: Rope(rotary_frequencies(rope, torch.device("cpu")).tolist(), rope.gain)
+            for rope, address in self._ropes.items()
+        }
+        return Image(programs, self._arena.contents(), buffers, ropes)
 
     def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Record:
         return pack(weight, norm, self._bits_of(name), self._arena)
@@ -82,14 +97,14 @@ class Recorder:
             "key_heads": spec.key_heads,
             "head_size": spec.head_size,
             "scale": spec.scale,
-            "window": spec.window or self._context,
+            "window": spec.window or self._spec.context,
             "accumulate": mixed is residual,
             "kv_offset": self._kv_offsets[layer.layer],
             "value_norm": spec.value_norm,
         }
         if rope := spec.rope:
             shared |= {
-                "position_table": self.rope_tables.address_of(rope),
+                "position_table": self._ropes.setdefault(rope, self._unused_address()),
                 "rope_width": rope.width,
             }
         if spec.stored_heads:
@@ -157,8 +172,13 @@ class Recorder:
         self._instructions.append(op)
 
     def _rows(self, role: str, width: int, drawn_only: bool) -> Rows:
-        # The extra vector lets kernels read past a row's end, and spreads rows over the cache.
-        stride = padded(width) + LANES
-        if (role, width) not in self._buffers:
-            self._buffers[role, width] = self._arena.reserve_lazily(4 * self._max_rows * stride)
-        return Rows(self._buffers[role, width], width, stride, drawn_only)
+        address = self._buffers.setdefault((role, width), self._unused_address())
+        return Rows(address, width, _stride(width), drawn_only)
+
+    def _unused_address(self) -> int:
+        return placeholder(len(self._buffers) + len(self._ropes))
+
+
+def _stride(width: int) -> int:
+    """The extra vector lets kernels read past a row's end, and spreads rows over the cache."""
+    return padded(width) + LANES
