@@ -23,6 +23,7 @@ def browser():
 def tab(browser):
     """Fails its test on an uncaught exception, or on anything that the policy has to block."""
     with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        context.set_default_timeout(PATIENCE_SECONDS * 1000)
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))

@@ -1,12 +1,11 @@
 """Both pages under a path prefix and behind a key, and every example on /docs."""
 
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import httpx
 import pytest
 import uvicorn
-from playwright.sync_api import TimeoutError as PlaywrightTimeoutError
 from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -61,13 +60,9 @@ def test_the_playground_works_under_a_prefix(tab, url):
 
 
 def execute(tab, block, url):
-    """Swagger UI draws an operation again once it is resolved, and a click meanwhile is lost."""
-    for _ in range(6):
-        with suppress(PlaywrightTimeoutError):
-            with tab.expect_response(lambda each: each.url.startswith(url), timeout=5000) as answer:
-                block.get_by_role("button", name="Execute").click()
-            return answer.value
-    pytest.fail("Execute sends no request")
+    with tab.expect_response(lambda each: each.url.startswith(url)) as answer:
+        block.get_by_role("button", name="Execute").click()
+    return answer.value
 
 
 def test_the_example_of_every_route_succeeds(tab, url):
@@ -94,6 +89,20 @@ def test_the_example_of_every_route_succeeds(tab, url):
             expect(block.locator(".live-responses-table")).to_contain_text("200")
             block.locator(".opblock-summary-control").click()
     assert [each for each in fetched if not each.startswith(url)] == []
+
+
+def test_execute_waits_until_its_operation_is_resolved(tab, model):
+    """Swagger UI resolves an operation on a timer, so a stopped clock holds it unresolved."""
+    tab.clock.install(time=0)
+    with serving(model) as url:
+        tab.goto(f"{url}/docs")
+        block = tab.locator(".opblock-get:has([data-path='/health'])")
+        expect(block).to_be_visible()
+        tab.clock.pause_at(3600)
+        block.locator(".opblock-summary-control").click()
+        block.get_by_role("button", name="Execute").click(force=True)
+        tab.clock.resume()
+        assert execute(tab, block, url).status == 200
 
 
 def test_the_reference_asks_for_no_key_where_there_is_none(tab, model):

@@ -5,6 +5,19 @@ import { $ } from "./dom.js";
 
 const server = new Server();
 
+/**
+ * Swagger UI offers Execute before it has resolved an operation. A click then throws for want of the
+ * operation's id, and leaves the button disabled until the page is loaded again.
+ */
+const executeOnceResolved = {
+  wrapComponents: {
+    execute: (Execute, { React }) => (props) => {
+      const disabled = props.disabled || props.operation.isEmpty();
+      return React.createElement(Execute, { ...props, disabled });
+    },
+  },
+};
+
 async function show() {
   try {
     const schema = await server.get("openapi.json");
@@ -14,6 +27,7 @@ async function show() {
       domNode: $("reference"),
       // Only the page knows a prefix that a proxy takes off.
       spec: { ...schema, servers: [{ url: server.url.slice(0, -1) }] },
+      plugins: [executeOnceResolved],
       tryItOutEnabled: true,
       defaultModelsExpandDepth: 0,
       onComplete: () => server.key && swagger.preauthorizeApiKey("key", server.bearer),
