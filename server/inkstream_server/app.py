@@ -1,9 +1,9 @@
-"""The FastAPI app around one loaded model.
+"""The FastAPI app around loaded models.
 
 All middleware is plain ASGI, because Starlette's `BaseHTTPMiddleware` hides disconnects.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
 
 from fastapi import FastAPI
@@ -25,8 +25,8 @@ from inkstream_server.http.access import Access
 from inkstream_server.http.errors import ErrorBody, handle_errors
 from inkstream_server.http.request_log import ID_HEADER, RequestLog
 from inkstream_server.http.uploads import JsonUploads
+from inkstream_server.serving.catalog import Catalog
 from inkstream_server.serving.info import VERSION
-from inkstream_server.serving.service import Service
 from inkstream_server.settings import Settings
 
 ROUTERS = (
@@ -40,13 +40,19 @@ ROUTERS = (
 DIALECTS = (openai.DIALECT, anthropic.DIALECT)
 
 
-def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAPI:
-    """The caller loads the model, so that it can report a failure before anything listens."""
+def create_app(
+    models: LanguageModel | Mapping[str, LanguageModel], settings: Settings | None = None
+) -> FastAPI:
+    """Serve one model, or several by name.
+
+    The caller loads them, so that it can report a failure before anything listens.
+    """
+    named = models if isinstance(models, Mapping) else {models.name: models}
     settings = settings or Settings()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with closing(Service(model, settings)) as app.state.service:
+        with closing(Catalog(named, settings)) as app.state.catalog:
             yield
 
     middleware = [Middleware(Access, settings, playground.FILES), Middleware(JsonUploads, settings)]
@@ -69,7 +75,7 @@ def create_app(model: LanguageModel, settings: Settings | None = None) -> FastAP
     handle_errors(app)
     for router in ROUTERS:
         app.include_router(router)
-    reference.complete_schema(app, model.name, bool(settings.api_keys))
+    reference.complete_schema(app, next(iter(named)), bool(settings.api_keys))
     routes = list(iter_route_contexts(app.routes))
     app.add_middleware(RequestLog, routes)  # around all the others
     app.state.settings, app.state.dialects = settings, DIALECTS

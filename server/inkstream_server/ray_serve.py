@@ -1,4 +1,4 @@
-"""Replicas of the app on Ray Serve, each with an engine of its own. See deploy/ray.yaml.
+"""Replicas of the app on Ray Serve, each with engines of its own. See deploy/ray.yaml.
 
 Ray's defaults suit a handler that takes one request at a time. Here every limit and target is
 derived from the engine's batch instead.
@@ -6,20 +6,20 @@ derived from the engine's batch instead.
 
 import gc
 import logging
-from typing import Self
+from typing import Annotated, Self
 
 import ray
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from ray import serve
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from inkstream.errors import EngineError, InkstreamError
-from inkstream.language_model import load
 from inkstream.settings import DEFAULT_MODEL, MAX_BATCH, LoadSettings
+from inkstream.together import load_together
 from inkstream_server.app import create_app
 from inkstream_server.http.request_log import ID_HEADER
-from inkstream_server.settings import MAX_QUEUE, AppSettings, Settings, parse_keys
+from inkstream_server.settings import MAX_QUEUE, AppSettings, Settings, parse_keys, parse_models
 
 UNKNOWN_HOST = "0.0.0.0"
 """A replica cannot see where Ray's proxy listens, so it assumes that strangers can reach it."""
@@ -30,7 +30,8 @@ HEALTH_CHECK_SECONDS = 2
 class Arguments(LoadSettings, AppSettings):
     """The `args` of a Ray Serve config. Keys are not among them, as Ray shows these to all."""
 
-    model: str = DEFAULT_MODEL
+    model: str | Annotated[list[str], Field(min_length=1)] = DEFAULT_MODEL
+    """[NAME=]MODEL, or a list of them."""
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt = 1
     cpus: PositiveInt = 1
@@ -45,6 +46,10 @@ class Arguments(LoadSettings, AppSettings):
         if self.min_replicas > self.max_replicas:
             raise ValueError(f"max_replicas must be at least min_replicas, {self.min_replicas}")
         return self
+
+    @property
+    def entries(self) -> list[str]:
+        return [self.model] if isinstance(self.model, str) else self.model
 
     @property
     def batch(self) -> int:
@@ -74,24 +79,24 @@ class Replica:
             "threads": max(1, int(reserved.get("CPU", 0))),
             "max_batch": arguments.batch,
         }
-        self._model = load(arguments.model, **chosen)
+        self._models = load_together(parse_models(arguments.entries), **chosen)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         name = serve.get_replica_context().replica_id.unique_id
-        app = create_app(self._model, self._settings)
+        app = create_app(self._models, self._settings)
         gc.freeze()  # or a full collection would pause every stream to walk through torch
         return _signed(app, name)
 
     async def check_health(self) -> None:
         """Ray replaces a replica that raises here."""
-        if not self._model.engine.healthy:
+        if not all(model.engine.healthy for model in self._models.values()):
             raise EngineError("the engine has stopped or is stuck")
 
 
 def build(arguments: Arguments) -> serve.Application:
     """The `import_path` of a Ray Serve config."""
-    # Above what an engine admits, so that a full one is still reached, and answers 429 at once.
-    in_flight = 2 * (arguments.batch + arguments.max_queue)
+    # Above what the engines admit, so that a full one is still reached, and answers 429 at once.
+    in_flight = 2 * len(arguments.entries) * (arguments.batch + arguments.max_queue)
     deployment = serve.deployment(
         serve.ingress()(Replica),
         ray_actor_options={"num_cpus": arguments.cpus, "num_gpus": int(arguments.gpu)},

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from ipaddress import ip_address
 from typing import Annotated, Any, Literal
 
@@ -123,6 +124,25 @@ def _is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_folder(text: str) -> bool:
+    return os.path.isdir(os.path.expanduser(text))  # noqa: PTH111, PTH112  # these never raise
+
+
+def parse_models(entries: Iterable[str]) -> dict[str, str]:
+    """Each [NAME=]MODEL by its name. A folder that exists is whole, even if it has an = in it."""
+    sources: dict[str, str] = {}
+    for entry in entries:
+        name = source = entry
+        if "=" in entry and not is_folder(entry):
+            name, source = entry.split("=", 1)
+        if not (name and source):
+            raise InkstreamError(f"{entry!r} is incomplete. Write MODEL, or NAME=MODEL")
+        if name in sources:
+            raise InkstreamError(f"two models are named {name!r}. Name each one, as in NAME=MODEL")
+        sources[name] = source
+    return sources
 
 
 def parse_keys(flags: list[str] | None = None) -> tuple[str, ...]:

@@ -86,6 +86,20 @@ def test_serve_takes_each_setting(source, folder, visit, monkeypatch, capsys, ca
     assert "secret" not in caplog.text
 
 
+@pytest.mark.parametrize("in_environment", [False, True])
+def test_several_models_divide_the_kv_cache(in_environment, folder, visit, monkeypatch, capsys):
+    entries, seen = [f"talk={folder}", str(folder)], []
+    if in_environment:
+        monkeypatch.setenv("INKSTREAM_MODEL", " ".join(entries))
+    names = ["talk", str(folder)]
+    visit(lambda client: seen.extend(client.get("/info", params={"model": n}) for n in names))
+    flags = ["--port=0", "--device=cpu", "--precision=32", "--kv-cache-mb=6", "--max-batch=200"]
+    assert run_command(capsys, "serve", *([] if in_environment else entries), *flags).status == 0
+    assert [each.json()["model"] for each in seen] == names
+    sizes = {each.json()["limits"]["kv_cache_tokens"] for each in seen}
+    assert sizes == {3 * 2**20 // (3 * 2 * 32 * 4)}
+
+
 def test_serve_as_a_process_answers_from_any_folder_and_ends_quietly(folder, tmp_path):
     command = [sys.executable, "-m", "inkstream_cli", "serve", folder, "--port", "0"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:

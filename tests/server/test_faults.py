@@ -13,7 +13,7 @@ from inkstream.engine.request import Request
 from inkstream.errors import LogitsError
 from inkstream_server.api.generate import TokenEvents
 from inkstream_server.hosting import server as hosting
-from inkstream_server.serving import service
+from inkstream_server.serving import catalog
 from tests.support.chat import chat_model
 from tests.support.http import client_of, error_of, events_of, raw_post
 from tests.support.models import tiny_model
@@ -71,7 +71,7 @@ def explode(*_):
 @pytest.fixture
 def hasty(monkeypatch):
     monkeypatch.setattr(hosting, "LAST_WORDS_SECONDS", 0.2)
-    monkeypatch.setattr(service, "WATCHDOG_SECONDS", 0.01)
+    monkeypatch.setattr(catalog, "WATCHDOG_SECONDS", 0.01)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_prompts_that_wait_for_the_tokenizer_fill_the_queue_and_can_be_abandoned
         hosted(model) as (url, server, _),
         client_of(url) as client,
     ):
-        encode, service = model.tokenizer.encode, server.config.app.state.service
+        encode, service = model.tokenizer.encode, server.config.app.state.catalog.services["tiny"]
 
         def slow_encode(text):
             encoded.append(text)
@@ -73,7 +73,7 @@ def test_prompts_that_wait_for_the_tokenizer_fill_the_queue_and_can_be_abandoned
             error_of(client.post("/tokenize", json={"prompt": "a" * 3000}), 429)
             scored = {"prompt": [1], "max_tokens": 200, "logprobs": 20, "ignore_eos": True}
             assert client.post("/v1/completions", json=scored).status_code == 200
-        wait_until(lambda: not service._jobs)
+        wait_until(lambda: len(service._jobs) == 0)
         release.set()
         wait_until(lambda: service._preparing.total() == 0)
         assert len(encoded) == 1

@@ -283,7 +283,8 @@ def test_a_killed_replica_is_passed_over_and_then_replaced(client, serve_run, se
 
 def test_a_replica_is_as_healthy_as_its_engine():
     replica = Replica.__new__(Replica)
-    with tiny_model(device="cpu", precision=32) as replica._model:
+    with tiny_model(device="cpu", precision=32) as model:
+        replica._models = {"tiny": model}
         asyncio.run(replica.check_health())
     with pytest.raises(EngineError, match="stopped or is stuck"):
         asyncio.run(replica.check_health())

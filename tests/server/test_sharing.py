@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from inkstream_server.http import budget
-from inkstream_server.serving import service
+from inkstream_server.serving import catalog
 from inkstream_server.serving.workers import Lane
 from tests.support.http import error_of, talking_to
 from tests.support.models import tiny_model
@@ -116,7 +116,7 @@ def test_a_request_that_would_hold_too_much_is_refused(client, monkeypatch, path
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_answer_that_outgrows_the_limit_is_ended(model, monkeypatch, stream):
     monkeypatch.setattr(budget, "MAX_REQUEST_BYTES", 2**20)
-    monkeypatch.setattr(service, "WATCHDOG_SECONDS", 0.01)
+    monkeypatch.setattr(catalog, "WATCHDOG_SECONDS", 0.01)
     body = {"prompt": "a", "max_new_tokens": 400, "logprobs": 20, "ignore_eos": True}
     with talking_to(model) as client:
         gate.allow(200)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
+from fastapi import Query
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -110,6 +111,14 @@ class Body(BaseModel):
         return kept
 
 
+_CHOICE = "Which of several models. By default, the first that can. An only model takes any name."
+ModelQuery = Annotated[str | None, Query(description=_CHOICE)]
+
+
+class ModelBody(Body):
+    model: str | None = Field(default=None, description=_CHOICE)
+
+
 def option(name: str, description: str | None = None) -> tuple[Any, Any]:
     """The definition of one of `GenerateOptions`, for `create_model`, without its default."""
     field = GenerateOptions.model_fields[name]
@@ -118,11 +127,11 @@ def option(name: str, description: str | None = None) -> tuple[Any, Any]:
 
 
 if TYPE_CHECKING:
-    _OptionFields = Body
+    _OptionFields = ModelBody
 else:
     _OptionFields = create_model(
         "OptionFields",
-        __base__=Body,
+        __base__=ModelBody,
         **{name: option(name) for name in GenerateOptions.model_fields},
     )
 
@@ -132,9 +141,6 @@ class OptionsBody(_OptionFields):
 
     synonyms: ClassVar[Mapping[str, str]] = {}
     """Further fields of the body, each with the option that it is another name for."""
-
-    model: str | None = None
-    """Any name: the one model that is loaded answers."""
 
     @model_validator(mode="after")
     def _refuse_disagreement(self) -> Self:

@@ -9,7 +9,7 @@ from inkstream_server.api.bodies import OptionsBody, TextOrIds
 from inkstream_server.api.streaming import MAY_STREAM, Events, EventStream
 from inkstream_server.http.errors import HttpError, error_body
 from inkstream_server.http.wire import JsonResponse, encode, event
-from inkstream_server.serving.service import CurrentService
+from inkstream_server.serving.catalog import Models
 from inkstream_server.serving.workers import off_loop
 
 router = APIRouter()
@@ -61,8 +61,9 @@ class TokenEvents(Events):
 
 
 @router.post("/generate", response_model=Completion, responses=MAY_STREAM)
-async def generate(body: GenerateBody, request: Request, service: CurrentService) -> Response:
+async def generate(body: GenerateBody, request: Request, models: Models) -> Response:
     """Continue a prompt, as one JSON object or as a stream of events."""
+    service = models.choose(request, body.model, "generate")
     accepts_events = EventStream.media_type in request.headers.get("accept", "")
     stream = accepts_events if body.stream is None else body.stream
     job = await service.generate(request, "generate", [body.prompt], body.given(), stream=stream)

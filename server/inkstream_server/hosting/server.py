@@ -17,7 +17,7 @@ from fastapi import FastAPI
 from inkstream.errors import InkstreamError
 from inkstream_server.hosting.connection import Connection
 from inkstream_server.hosting.lobby import Lobby, raise_file_limit
-from inkstream_server.serving.service import Service
+from inkstream_server.serving.catalog import Catalog
 
 logger = logging.getLogger(__name__)
 
@@ -83,15 +83,15 @@ def create_server(app: FastAPI) -> uvicorn.Server:
 
 
 class _Server(uvicorn.Server):
-    """Stops on a signal or when the engine fails, and answers 503 while it drains."""
+    """Stops on a signal or when an engine fails, and answers 503 while it drains."""
 
     _hurried = False
 
     @property
-    def _service(self) -> Service:
+    def _catalog(self) -> Catalog:
         assert isinstance(self.config.app, FastAPI)
-        service: Service = self.config.app.state.service
-        return service
+        catalog: Catalog = self.config.app.state.catalog
+        return catalog
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's own, this does not raise the signal again, so the exit status is 0."""
@@ -99,18 +99,18 @@ class _Server(uvicorn.Server):
         self.should_exit = True
 
     async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._service.failed
+        return await super().on_tick(counter) or self._catalog.failed
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        service = self._service
-        seconds = service.settings.drain_seconds
-        if service.failed:
+        catalog = self._catalog
+        seconds = catalog.settings.drain_seconds
+        if catalog.failed:
             seconds = 0
             await asyncio.sleep(LAST_WORDS_SECONDS)  # in which /health shows it
         else:
             logger.info("Stopping within %g seconds. A second signal ends requests now", seconds)
         deadline = asyncio.create_task(self._hang_up_after(seconds))
-        await service.drain()
+        await catalog.jobs.drain()
         await super().shutdown(sockets)
         deadline.cancel()
 
@@ -120,7 +120,7 @@ class _Server(uvicorn.Server):
         end = clock() + seconds
         while clock() < end and not self._hurried:
             await asyncio.sleep(0.1)  # a signal handler can only set a flag
-        self._service.end_jobs()
+        self._catalog.jobs.end_all()
         await asyncio.sleep(LAST_WORDS_SECONDS)
         for connection in list(self.server_state.connections):
             connection.transport.abort()

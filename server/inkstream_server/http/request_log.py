@@ -72,7 +72,8 @@ def note_failure(scope: Scope, error: Exception) -> HttpError:
 def _record(scope: Scope, route: str, status: int, seconds: float) -> None:
     state = scope["state"]
     status = state.get("status", status)
-    scope["app"].state.service.metrics.responses.labels(route, status).inc()
+    model = state.get("model", "")  # set where one of several has been chosen
+    scope["app"].state.catalog.metrics.count_response(route, status, model)
     fields = {
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         "id": state["id"],
@@ -82,6 +83,8 @@ def _record(scope: Scope, route: str, status: int, seconds: float) -> None:
         "status": status,
         "ms": round(1000 * seconds),
     }
+    if model:
+        fields["model"] = quote(model, safe="/:@")
     if job := state.pop("job", None):
         fields |= job.summary()
     logger.info(" ".join(f"{name}={value}" for name, value in fields.items()))

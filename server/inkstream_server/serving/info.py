@@ -1,7 +1,7 @@
-"""What GET /info says about the model and the server."""
+"""What GET /info says about a model and the server."""
 
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -11,6 +11,13 @@ from inkstream_server.serving.defaults import Defaults, Kind
 from inkstream_server.settings import MAX_BODY_BYTES, Settings
 
 VERSION = version("inkstream")
+
+Task = Literal["generate", "chat"]
+
+
+class ModelEntry(BaseModel):
+    name: str
+    tasks: list[Task]
 
 
 class Limits(BaseModel):
@@ -32,16 +39,23 @@ class Info(BaseModel):
     prefix_cache: bool
     limits: Limits
     defaults: dict[Kind, dict[str, Any]]
+    models: list[ModelEntry]
     version: str
 
 
-def describe(model: LanguageModel, settings: Settings, defaults: Defaults) -> Info:
+def describe(
+    name: str,
+    model: LanguageModel,
+    settings: Settings,
+    defaults: Defaults,
+    models: list[ModelEntry],
+) -> Info:
     engine, backend = model.engine, model.engine.backend
     described = defaults.describe()
     if model.tokenizer.chat_template is None:
         del described["chat"]
     return Info(
-        model=model.name,
+        model=name,
         revision=model.card.revision,
         context_length=model.context,
         vocab_size=model.tokenizer.size,
@@ -57,5 +71,6 @@ def describe(model: LanguageModel, settings: Settings, defaults: Defaults) -> In
             max_recomputed_tokens=MAX_RECOMPUTED_TOKENS,
         ),
         defaults=described,
+        models=models,
         version=VERSION,
     )

@@ -1,14 +1,14 @@
 """Threads for work that would pause the event loop: tokenizing, rendering and compiling.
 
 Inputs are sorted by size into lanes, so a short one never waits behind a long one. Each lane
-tokenizes one input at a time, since that takes far more memory than the text. Within a lane, API
-keys take turns.
+tokenizes one input at a time, since that takes far more memory than the text. Within a lane, each
+pair of a model and an API key has its turn.
 """
 
 import asyncio
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -25,9 +25,9 @@ class Lane:
     def __init__(self, threads: int) -> None:
         self._executor = ThreadPoolExecutor(threads)
         self._free = threads
-        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}  # the next key comes first
+        self._waiting: dict[Hashable, deque[asyncio.Future[None]]] = {}  # the next key comes first
 
-    async def run(self, key: str, work: Callable[[], Result]) -> Result:
+    async def run(self, key: Hashable, work: Callable[[], Result]) -> Result:
         loop = asyncio.get_running_loop()
         turn = loop.create_future()
         self._waiting.setdefault(key, deque()).append(turn)

@@ -9,7 +9,7 @@ from inkstream_server.api.anthropic.requests import MessagesBody
 from inkstream_server.api.streaming import MAY_STREAM
 from inkstream_server.http.errors import Dialect, spell_params
 from inkstream_server.http.wire import JsonResponse
-from inkstream_server.serving.service import CurrentService
+from inkstream_server.serving.catalog import Models
 from inkstream_server.serving.workers import off_loop
 
 DIALECT = Dialect("/v1/messages", invalid_status=400, error_body=error_body)
@@ -28,8 +28,9 @@ class TokenCount(BaseModel):
 
 
 @router.post("", responses=MAY_STREAM)
-async def create_message(body: MessagesBody, request: Request, service: CurrentService) -> Response:
+async def create_message(body: MessagesBody, request: Request, models: Models) -> Response:
     """Answer a conversation as Anthropic's Messages API does."""
+    service = models.choose(request, body.model, "chat")
     spell_params(request, body.params())
     chat = await service.chat(request, *body.conversation(), body.given(), stream=body.stream)
     answer = Answer(service.name, body, chat)
@@ -40,7 +41,8 @@ async def create_message(body: MessagesBody, request: Request, service: CurrentS
 
 
 @router.post("/count_tokens")
-async def count_tokens(body: MessagesBody, request: Request, service: CurrentService) -> TokenCount:
+async def count_tokens(body: MessagesBody, request: Request, models: Models) -> TokenCount:
     """Count the tokens of the prompt that /v1/messages would make of this body."""
+    service = models.choose(request, body.model, "chat")
     spell_params(request, body.params())
     return TokenCount(input_tokens=await service.count_chat_tokens(request, *body.conversation()))

@@ -23,8 +23,8 @@ from inkstream_server.api.openai.answers import Envelope, scored_entries
 from inkstream_server.api.openai.requests import GenerationBody
 from inkstream_server.api.streaming import MAY_STREAM, ChatEvents
 from inkstream_server.http.errors import spell_params
+from inkstream_server.serving.catalog import Models
 from inkstream_server.serving.chat_job import ChatJob
-from inkstream_server.serving.service import CurrentService
 from inkstream_server.serving.workers import off_loop
 
 router = APIRouter()
@@ -55,8 +55,9 @@ class ChatBody(GenerationBody, ChatOptions):
 
 
 @router.post("/chat/completions", responses=MAY_STREAM)
-async def complete_chat(body: ChatBody, request: Request, service: CurrentService) -> Response:
+async def complete_chat(body: ChatBody, request: Request, models: Models) -> Response:
     """Answer a conversation through the model's own chat template."""
+    service = models.choose(request, body.model, "chat")
     spell_params(request, body.params() | {"prompt": "messages"})
     chat = await service.chat(
         request,

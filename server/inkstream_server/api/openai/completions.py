@@ -17,8 +17,8 @@ from inkstream_server.api.openai.answers import Envelope
 from inkstream_server.api.openai.requests import GenerationBody
 from inkstream_server.api.streaming import MAY_STREAM, Events, EventStream
 from inkstream_server.http.errors import spell_params
+from inkstream_server.serving.catalog import Models
 from inkstream_server.serving.job import EncodedPrompt
-from inkstream_server.serving.service import CurrentService
 from inkstream_server.serving.workers import off_loop
 from inkstream_server.settings import MAX_SEQUENCES
 
@@ -48,8 +48,9 @@ class CompletionBody(GenerationBody):
 
 
 @router.post("/completions", responses=MAY_STREAM)
-async def complete(body: CompletionBody, request: Request, service: CurrentService) -> Response:
+async def complete(body: CompletionBody, request: Request, models: Models) -> Response:
     """Continue or score prompts, as OpenAI's completions do."""
+    service = models.choose(request, body.model, "generate")
     prompts = cast(list[Prompt], body.prompt if _is_batch(body.prompt) else [body.prompt])
     spell_params(request, body.params())
     job = await service.generate(

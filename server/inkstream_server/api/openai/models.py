@@ -1,4 +1,4 @@
-"""GET /v1/models: the one model that is loaded, with the fields of OpenAI and of Anthropic."""
+"""GET /v1/models: the models that are loaded, with the fields of OpenAI and of Anthropic."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -6,8 +6,7 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, computed_field
 
-from inkstream_server.http.errors import HttpError
-from inkstream_server.serving.service import CurrentService
+from inkstream_server.serving.catalog import Models
 
 router = APIRouter()
 
@@ -35,13 +34,10 @@ class ModelList(BaseModel):
 
 
 @router.get("/models")
-async def list_models(service: CurrentService) -> ModelList:
-    return ModelList(data=[Model(id=service.name)])
+async def list_models(models: Models) -> ModelList:
+    return ModelList(data=[Model(id=name) for name in models.services])
 
 
 @router.get("/models/{name:path}")
-async def retrieve_model(name: str, service: CurrentService) -> Model:
-    if name != service.name:
-        problem = f"the only model here is {service.name!r}"
-        raise HttpError(404, problem, "model", code="model_not_found")
-    return Model(id=name)
+async def retrieve_model(name: str, models: Models) -> Model:
+    return Model(id=models.named(name).name)

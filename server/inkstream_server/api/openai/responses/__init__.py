@@ -7,17 +7,16 @@ from inkstream_server.api.openai.responses.requests import ResponsesBody
 from inkstream_server.api.streaming import MAY_STREAM
 from inkstream_server.http.errors import spell_params
 from inkstream_server.http.wire import JsonResponse
-from inkstream_server.serving.service import CurrentService
+from inkstream_server.serving.catalog import Models
 from inkstream_server.serving.workers import off_loop
 
 router = APIRouter()
 
 
 @router.post("/responses", responses=MAY_STREAM)
-async def create_response(
-    body: ResponsesBody, request: Request, service: CurrentService
-) -> Response:
+async def create_response(body: ResponsesBody, request: Request, models: Models) -> Response:
     """Answer a conversation as OpenAI's Responses API does. Nothing is stored."""
+    service = models.choose(request, body.model, "chat")
     spell_params(request, body.params())
     echo = echo_of(body)
     chat = await service.chat(request, *body.conversation(), body.given(), stream=body.stream)
