@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 from inkstream.config import GptConfig, NormKind, RotaryScaling
 
 Activation = Literal["gelu", "tanh_gelu", "relu", "silu", "sigmoid"]
+PoolingMode = Literal["cls", "lasttoken", "max", "mean", "mean_sqrt_len_tokens", "weightedmean"]
 
 STRIP = 32
 """A delta rule's keys and values come in multiples of this size."""
@@ -37,7 +38,7 @@ class RopeSpec:
 
 @dataclass(frozen=True)
 class AttentionSpec:
-    """Causal attention, in which `heads / key_heads` query heads share each key head."""
+    """Attention, in which `heads / key_heads` query heads share each key head."""
 
     heads: int
     key_heads: int
@@ -52,6 +53,7 @@ class AttentionSpec:
     value_norm: bool = False  # each value head gets an RMS norm with `qk_norm`'s epsilon, no weight
     kv_layer: int | None = None  # an earlier layer, whose keys and values this one reads as its own
     gated: bool = False  # before the projection, the heads are multiplied by sigmoid(gate(x))
+    causal: bool = True  # or else a query sees its whole text, which must then be a single span
 
     def __post_init__(self) -> None:
         # Kernels index memory by these without checking.
@@ -61,6 +63,8 @@ class AttentionSpec:
             raise ValueError(
                 f"RoPE width {self.rope.width} must be even and within head size {self.head_size}"
             )
+        if not self.causal and (self.window or self.kv_layer is not None):
+            raise ValueError("attention that is not causal has its own keys, and no window")
         if self.key_heads < 1 or self.heads % self.key_heads:
             raise ValueError(f"heads {self.heads} must divide by key heads {self.key_heads}")
 
@@ -160,6 +164,7 @@ class LayerSpec:
     mlp: MlpSpec
     post_norm: NormSpec | None = None
     scaled: bool = False  # at the end, x is multiplied by a stored number
+    normed_stream: bool = False  # as in BERT, `mixer_norm` and `mlp_norm` replace x itself
 
     def __post_init__(self) -> None:
         if self.scaled and not self.post_norm:
@@ -186,6 +191,22 @@ class LayerInputSpec:
 
 
 @dataclass(frozen=True)
+class PoolingSpec:
+    """How an embedding model makes one vector of a text's rows, after the final norm."""
+
+    modes: tuple[PoolingMode, ...]  # their vectors are joined
+    normalized: bool  # to unit length
+    dimensions: int  # the vector is cut to this many first
+    prompts: tuple[tuple[str, str], ...] = ()  # by name: what a caller may put before each text
+    default_prompt: str = ""
+
+    @property
+    def last_only(self) -> bool:
+        """Whether it reads no row but a text's last, which is the drawn one."""
+        return self.modes == ("lasttoken",)
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     vocab_size: int
     context: int
@@ -198,8 +219,11 @@ class ModelSpec:
     embedding_scale: float = 1.0  # multiplies the token vectors, but not a tied head
     logit_cap: float | None = None  # a soft cap: logits become cap * tanh(logits / cap)
     layer_inputs: LayerInputSpec | None = None
+    pooling: PoolingSpec | None = None  # with one, the model embeds texts and has no head
 
     def __post_init__(self) -> None:
+        if not self.causal and len({layer.mixer for layer in self.layers}) > 1:
+            raise ValueError("an encoder's layers must all attend alike")
         for index, layer in enumerate(self.layers):
             mixer = layer.mixer
             if isinstance(mixer, AttentionSpec) and mixer.kv_layer is not None:
@@ -212,12 +236,21 @@ class ModelSpec:
         return [each.mixer for each in self.layers if isinstance(each.mixer, AttentionSpec)]
 
     @property
+    def causal(self) -> bool:
+        """False for an encoder."""
+        return all(each.causal for each in self.attentions)
+
+    @property
     def kv_shapes(self) -> list[tuple[int, int]]:
-        """For each layer, the key heads that it keeps in the KV cache, and their size."""
-        return [
+        """For each layer, the key heads that it keeps in the KV cache, and their size.
+
+        An encoder needs a layer's keys only within that layer, so all use the first one's room.
+        """
+        shapes = [
             (mixer.stored_heads, mixer.head_size) if isinstance(mixer, AttentionSpec) else (0, 0)
             for mixer in (layer.mixer for layer in self.layers)
         ]
+        return shapes if self.causal else shapes[:1]
 
 
 def spec_of(config: GptConfig) -> ModelSpec:

@@ -54,12 +54,15 @@ def create_backend(
             f"{chosen} has no precision {precision}. Set it to {offered}, or device to {other}"
         )
 
+    if spec.pooling and chosen == "cuda" and precision != 32:
+        raise DeviceError("cuda cannot run an embedding model. Set device to cpu")
+
     threads = asked.threads or default_threads()
     cost = StepCost.of(spec, STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
     spare = spare_bytes(parameters, precision) if chosen == "cpu" else SHARED_KV_BYTES
     capacity = Capacity(
         asked.max_batch or MAX_BATCH[chosen],
-        CHUNK_TOKENS[chosen],
+        max(CHUNK_TOKENS[chosen], 0 if spec.causal else spec.context),  # an encoder's whole text
         threads,
         asked.kv_cache_mb,
         cost,

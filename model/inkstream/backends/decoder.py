@@ -46,6 +46,7 @@ class Linear(Generic[Matrix]):
     activation: MlpSpec | None = None
     head: bool = False  # the result is the logits
     cap: float | None = None  # a soft cap of the result
+    keeps_norm: bool = False  # the normed input replaces the input, in place
 
 
 @dataclass(frozen=True)
@@ -173,11 +174,12 @@ class Decoder(Generic[Rows, Matrix]):
         def attending(index: int, own: AttentionSpec, ln1: Norm | None) -> _Mixer[Matrix]:
             name, stores = f"blocks.{index}.attn", own.kv_layer is None
             gate = MlpSpec(own.heads * own.head_size, "sigmoid", False, own.qkv_bias)
+            own_room = index if own.causal else 0
             return _Mixer(
                 linear(f"{name}.{'qkv' if stores else 'q'}", own.qkv_bias, ln1),
                 Attention(
                     own,
-                    index if own.kv_layer is None else own.kv_layer,
+                    own_room if own.kv_layer is None else own.kv_layer,
                     norm(f"{name}.q_norm", own.qk_norm),
                     norm(f"{name}.k_norm", own.qk_norm if stores else None),
                 ),
@@ -201,11 +203,15 @@ class Decoder(Generic[Rows, Matrix]):
         def block(index: int) -> _Block[Matrix]:
             name, layer = f"blocks.{index}", spec.layers[index]
             mixer, mlp, ln1 = layer.mixer, layer.mlp, norm(f"{name}.ln1", layer.mixer_norm)
-            return _Block(
+            first = (
                 attending(index, mixer, ln1)
                 if isinstance(mixer, AttentionSpec)
-                else recurrent(index, mixer, ln1),
-                linear(f"{name}.mlp.fc1", mlp.bias, norm(f"{name}.ln2", layer.mlp_norm), mlp),
+                else recurrent(index, mixer, ln1)
+            )
+            fc1 = linear(f"{name}.mlp.fc1", mlp.bias, norm(f"{name}.ln2", layer.mlp_norm), mlp)
+            return _Block(
+                replace(first, input=replace(first.input, keeps_norm=layer.normed_stream)),
+                replace(fc1, keeps_norm=layer.normed_stream),
                 linear(f"{name}.mlp.fc2", mlp.bias),
                 norm(f"{name}.post_ln1", layer.post_norm),
                 norm(f"{name}.post_ln2", layer.post_norm),
@@ -235,7 +241,9 @@ class Decoder(Generic[Rows, Matrix]):
 
         self._ops, self._embedding_scale = ops, spec.embedding_scale
         final_norm = norm("ln_final", spec.final_norm)
-        tokens = linear("token_embedding", False, final_norm if spec.tied_head else None)
+        assert final_norm
+        is_head = spec.tied_head and not spec.pooling
+        tokens = linear("token_embedding", False, final_norm if is_head else None)
         self._tokens, self._positions = tokens.matrix, None
         if spec.positions == "learned":
             self._positions = place(weights["position_embedding.weight"])
@@ -244,16 +252,18 @@ class Decoder(Generic[Rows, Matrix]):
         self._blocks = [block(index) for index in range(len(spec.layers))]
         self._layer_inputs = layer_inputs(spec.layer_inputs) if spec.layer_inputs else []
         head = tokens if spec.tied_head else linear("head", spec.head_bias, final_norm)
-        self._head = replace(head, head=True, cap=spec.logit_cap)
+        self._ending = final_norm if spec.pooling else replace(head, head=True, cap=spec.logit_cap)
+        self._drops_rows = spec.pooling is None or spec.pooling.last_only
 
     def forward(self) -> Rows:
-        """The logits of the step's drawn rows."""
+        """The logits of the step's drawn rows, or the rows that an embedding model pools."""
         ops, embedding = self._ops, (self._tokens, self._embedding_scale, self._positions)
         x = ops.embed("stream", *embedding)
         first = ops.embed("first", *embedding) if self._layer_inputs else x
         for index, block in enumerate(self._blocks):
             # Past the last mixer, rows no longer affect each other: drop those nobody reads.
-            keep = ops.keep_drawn if block is self._blocks[-1] else lambda rows: rows
+            drops = self._drops_rows and block is self._blocks[-1]
+            keep = ops.keep_drawn if drops else lambda rows: rows
             x = self._mix(x, block.mixer, block.post_ln1, keep)
             last, hidden = (block.fc2, block.post_ln2), ops.linear(x, block.fc1)
             if self._layer_inputs:
@@ -262,7 +272,9 @@ class Decoder(Generic[Rows, Matrix]):
                 vectors = keep(ops.add_normed(ops.linear(first, own.from_first), own.norm, vectors))
                 last, hidden = (own.proj, own.post_norm), ops.gate(ops.linear(x, own.gate), vectors)
             x = self._add(hidden, *last, x, block.scale)
-        return ops.linear(x, self._head)
+        if isinstance(self._ending, Norm):
+            return ops.normalize(x, self._ending)  # type: ignore[attr-defined,no-any-return]
+        return ops.linear(x, self._ending)
 
     def _mix(
         self, x: Rows, mixer: _Mixer[Matrix], post_norm: Norm | None, keep: Callable[[Rows], Rows]

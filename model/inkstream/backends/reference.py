@@ -7,17 +7,18 @@ from math import prod
 
 import torch
 from torch import Tensor
-from torch.nn.functional import layer_norm, linear, rms_norm
+from torch.nn.functional import layer_norm, linear, rms_norm, scaled_dot_product_attention
 
 from inkstream.backends.decoder import Attention, Convolution, Decoder, DeltaRule, Linear, Norm
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step
+from inkstream.backends.pooling import pool
 from inkstream.backends.reference_state import ReferenceState
 from inkstream.backends.state import StateLayout, split_pages
 from inkstream.functional import activate, causal_attention, split_heads
 from inkstream.positions import rotate, rotations
 from inkstream.sampling.draw import Drawn
 from inkstream.sampling.reference import draw_token
-from inkstream.spec import ModelSpec
+from inkstream.spec import AttentionSpec, ModelSpec
 
 
 class ReferenceBackend:
@@ -29,7 +30,7 @@ class ReferenceBackend:
         self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, device: str
     ) -> None:
         self.context, self.vocab_size = spec.context, spec.vocab_size
-        self.device = device
+        self.device, self._pooling = device, spec.pooling
         shapes = [(2, PAGE_SIZE, *each) for each in spec.kv_shapes]
         layout = StateLayout(spec, 4 * sum(map(prod, shapes)))
         self.capacity = capacity = replace(capacity, state_pages=layout.pages)
@@ -50,7 +51,10 @@ class ReferenceBackend:
         )
         self._rotations = cache(partial(rotations, self._positions.cpu()))
         self._logits = self._decoder.forward()
-        drawn = [draw_token(row, draw) for row, draw in zip(self._logits, step.draws, strict=True)]
+        if self._pooling:
+            drawn = pool(self._pooling, step, self._logits.cpu().numpy())
+        else:
+            drawn = [draw_token(*each) for each in zip(self._logits, step.draws, strict=True)]
         return lambda: drawn
 
     def logits(self) -> Tensor:
@@ -67,7 +71,8 @@ class ReferenceBackend:
         return x * scale if positions is None else x * scale + positions[self._positions]
 
     def linear(self, x: Tensor, layer: Linear[Tensor], residual: Tensor | None = None) -> Tensor:
-        y = linear(self._norm(x, layer.norm), layer.matrix, layer.bias)
+        normed = self.normalize(x, layer.norm)
+        y = linear(x.copy_(normed) if layer.keeps_norm else normed, layer.matrix, layer.bias)
         if layer.activation:
             y = activate(y, layer.activation)
         if layer.cap:
@@ -76,7 +81,8 @@ class ReferenceBackend:
 
     def attend(self, qkv: Tensor, layer: Attention, residual: Tensor | None = None) -> Tensor:
         queries, keys, values = split_heads(qkv, layer.spec)  # [H, rows, D]
-        queries, keys = self._norm(queries, layer.query_norm), self._norm(keys, layer.key_norm)
+        queries = self.normalize(queries, layer.query_norm)
+        keys = self.normalize(keys, layer.key_norm)
         if layer.spec.value_norm and layer.key_norm:
             values = rms_norm(values, [values.shape[-1]], eps=layer.key_norm.epsilon)
         if layer.spec.rope:
@@ -95,11 +101,7 @@ class ReferenceBackend:
             if window:
                 slots = slots[-(own_queries.shape[1] + window - 1) :]
             keys, values = kv[:, None, slots[:, 0], slots[:, 1]].transpose(2, 3)  # [1, H, P + T, D]
-            mixed.append(
-                causal_attention(own_queries[None], keys, values, layer.spec.scale, window=window)[
-                    0
-                ]
-            )
+            mixed.append(_attention(own_queries[None], keys, values, layer.spec)[0])
         return torch.cat(mixed) if residual is None else residual + torch.cat(mixed)
 
     def convolve(self, x: Tensor, layer: Convolution) -> Tensor:
@@ -111,8 +113,16 @@ class ReferenceBackend:
     def add_normed(
         self, x: Tensor, norm: Norm, residual: Tensor, scale: Tensor | None = None
     ) -> Tensor:
-        total = residual + self._norm(x, norm)
+        total = residual + self.normalize(x, norm)
         return total if scale is None else total * scale
+
+    def normalize(self, x: Tensor, norm: Norm | None) -> Tensor:
+        if norm is None:
+            return x
+        if norm.centered:
+            return layer_norm(x, [x.shape[-1]], norm.weight, norm.bias, norm.epsilon)
+        y = rms_norm(x, [x.shape[-1]], norm.weight, norm.epsilon)
+        return y if norm.bias is None else y + norm.bias
 
     def gate(self, x: Tensor, factors: Tensor) -> Tensor:
         return x * factors
@@ -125,14 +135,6 @@ class ReferenceBackend:
         parts = (each.split(lengths) for each in inputs)
         return torch.cat(list(map(operation, self._step.spans, *parts)))
 
-    def _norm(self, x: Tensor, norm: Norm | None) -> Tensor:
-        if norm is None:
-            return x
-        if norm.centered:
-            return layer_norm(x, [x.shape[-1]], norm.weight, norm.bias, norm.epsilon)
-        y = rms_norm(x, [x.shape[-1]], norm.weight, norm.epsilon)
-        return y if norm.bias is None else y + norm.bias
-
     def _slots_of(self, span: Span) -> Tensor:
         """For each position up to the span's end, its page and its place there."""
         positions = torch.arange(span.start + len(span.tokens), device=self.device)
@@ -141,3 +143,11 @@ class ReferenceBackend:
 
     def _indices(self, values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int64, device=self.device)
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, spec: AttentionSpec) -> Tensor:
+    """[B, H, T, D] -> [B, T, H x D]."""
+    if spec.causal:
+        return causal_attention(queries, keys, values, spec.scale, window=spec.window)
+    mixed = scaled_dot_product_attention(queries, keys, values, scale=spec.scale, enable_gqa=True)
+    return mixed.transpose(1, 2).flatten(2)

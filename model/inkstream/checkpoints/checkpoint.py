@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from inkstream.checkpoints.companions import remember
+from inkstream.checkpoints.families.bert import BERT, ROBERTA
 from inkstream.checkpoints.families.family import Family, refuse_settings
 from inkstream.checkpoints.families.gemma3 import GEMMA3
 from inkstream.checkpoints.families.gemma4 import GEMMA4
@@ -24,6 +25,7 @@ from inkstream.checkpoints.lora import Lora
 from inkstream.checkpoints.native import MODEL_TYPE, NATIVE
 from inkstream.checkpoints.repository import Repository
 from inkstream.checkpoints.sampling_defaults import read_sampling_defaults
+from inkstream.checkpoints.sentence import with_pooling, without_spare_weights
 from inkstream.checkpoints.source import locate_model
 from inkstream.checkpoints.tensors import list_tensors, parameters_among
 from inkstream.checkpoints.tokenizer import tokenizer_in
@@ -34,6 +36,7 @@ from inkstream.spec import ModelSpec, spec_of
 from inkstream.text.tokenizer import Tokenizer
 
 FAMILIES = {
+    "bert": BERT,
     "gemma3": GEMMA3.as_multimodal(),
     "gemma3_text": GEMMA3,
     "gemma4": GEMMA4.as_multimodal(),
@@ -52,7 +55,9 @@ FAMILIES = {
     "qwen3": QWEN3,
     "qwen3_5": QWEN3_5.as_multimodal(),
     "qwen3_5_text": QWEN3_5,
+    "roberta": ROBERTA,
     "smollm3": SMOLLM3,
+    "xlm-roberta": ROBERTA,
     MODEL_TYPE: NATIVE,
 }
 """By the `model_type` of config.json."""
@@ -76,6 +81,11 @@ class Checkpoint:
 
     @property
     def config(self) -> GptConfig:
+        if self.spec.pooling:
+            raise CheckpointError(
+                "this is an embedding model, which cannot be trained here. "
+                "Fine-tune it with sentence-transformers"
+            )
         if self.gpt_config is None:
             raise CheckpointError(
                 "GPT cannot express this model, so it cannot be trained here: GPT's layers are all "
@@ -91,7 +101,7 @@ def read_checkpoint(name: str | Path) -> Checkpoint:
     base = source.base
     lora = Lora(source.adapter) if source.adapter else None
     family, shape = _read_config(base)
-    spec = spec_of(shape) if isinstance(shape, GptConfig) else shape
+    spec = with_pooling(spec_of(shape) if isinstance(shape, GptConfig) else shape, source)
     files = base.weight_files()
     tokenizer = tokenizer_in(source, spec.vocab_size)
     defaults = read_sampling_defaults(source.having(GENERATION_CONFIG).path(GENERATION_CONFIG))
@@ -104,9 +114,11 @@ def read_checkpoint(name: str | Path) -> Checkpoint:
         if rows != spec.vocab_size:  # the embedding was resized for added tokens
             spec, tokenizer = replace(spec, vocab_size=rows), tokenizer_in(source, rows)
     stored = family.rearrange(stored, family.text_settings(base.config()))
+    if spec.pooling:
+        stored = without_spare_weights(stored, family, spec)
     weights = Weights(source.repositories[0].name, stored, family, spec)
     config = None
-    if isinstance(shape, GptConfig):
+    if isinstance(shape, GptConfig) and not spec.pooling:
         config = replace(shape, vocab_size=spec.vocab_size, tied_head=weights.spec.tied_head)
         remember(config, tokenizer, defaults)
     return Checkpoint(

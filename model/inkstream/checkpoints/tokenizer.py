@@ -6,6 +6,7 @@ from pathlib import Path
 from inkstream.checkpoints.files import (
     CHAT_TEMPLATE,
     GENERATION_CONFIG,
+    SENTENCE_CONFIG,
     TOKENIZER,
     TOKENIZER_CONFIG,
     TOOL_TEMPLATE,
@@ -16,7 +17,7 @@ from inkstream.checkpoints.files import (
 from inkstream.checkpoints.repository import Repository
 from inkstream.checkpoints.source import Source, locate_model
 from inkstream.checkpoints.special_tokens import add_special_tokens, wrap_in_named_tokens
-from inkstream.checkpoints.vocabulary import has_vocabulary, read_vocabulary
+from inkstream.checkpoints.vocabulary import has_vocabulary, lower_case_first, read_vocabulary
 from inkstream.errors import CheckpointError
 from inkstream.text.tokenizer import Tokenizer
 
@@ -45,6 +46,8 @@ def tokenizer_in(source: Source, rows: int) -> Tokenizer:
 
     holder = next(filter(has_vocabulary, source.repositories), source.base)
     raw = read_vocabulary(holder, kind, settings)
+    if source.having(SENTENCE_CONFIG).settings(SENTENCE_CONFIG).get("do_lower_case"):
+        lower_case_first(raw)
     named = add_special_tokens(raw, described, kind, settings)
     if not holder.has(TOKENIZER):
         wrap_in_named_tokens(raw, named, settings)

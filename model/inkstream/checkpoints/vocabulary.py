@@ -41,6 +41,10 @@ def read_vocabulary(repository: Repository, kind: str, settings: Settings) -> to
         raw = read_tokenizer_json(repository.path(TOKENIZER))
         if kind == "LlamaTokenizer" and getattr(raw.model, "byte_fallback", False):
             _set_prefix_space(raw, settings)
+        elif kind == "BertTokenizer":
+            _set_bert_normalizer(raw, settings)
+        elif kind == "XLMRobertaTokenizer":
+            _split_at_white_space(raw, settings)
         return raw
     if has_vocabulary(repository) and kind in ("GPT2Tokenizer", "Qwen2Tokenizer"):
         return _from_merges(repository, kind, bool(settings.get("add_prefix_space")))
@@ -66,6 +70,27 @@ def _set_prefix_space(raw: tokenizers.Tokenizer, settings: Settings) -> None:
     raw.normalizer = None
     raw.pre_tokenizer = pre_tokenizers.Metaspace(_SPACE, scheme, split=False)
     raw.decoder = decoders.Sequence(steps)
+
+
+def _set_bert_normalizer(raw: tokenizers.Tokenizer, settings: Settings) -> None:
+    """Where tokenizer_config.json and tokenizer.json disagree, transformers follows the first."""
+    raw.normalizer = normalizers.BertNormalizer(
+        handle_chinese_chars=bool(settings.get("tokenize_chinese_chars", True)),
+        strip_accents=None if (strip := settings.get("strip_accents")) is None else bool(strip),
+        lowercase=bool(settings.get("do_lower_case", True)),
+    )
+
+
+def _split_at_white_space(raw: tokenizers.Tokenizer, settings: Settings) -> None:
+    """As SentencePiece does. Some of XLM-RoBERTa's files would keep a space at a text's end."""
+    scheme = "never" if settings.get("add_prefix_space") is False else "always"
+    steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(_SPACE, scheme)]
+    raw.pre_tokenizer = pre_tokenizers.Sequence(steps)
+
+
+def lower_case_first(raw: tokenizers.Tokenizer) -> None:
+    later = [raw.normalizer] if raw.normalizer else []
+    raw.normalizer = normalizers.Sequence([normalizers.Lowercase(), *later])
 
 
 def _from_merges(repository: Repository, kind: str, prefix_space: bool) -> tokenizers.Tokenizer:

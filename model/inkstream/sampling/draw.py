@@ -42,3 +42,5 @@ class Drawn(NamedTuple):
     logprob: float | None = None
     alternatives: list[tuple[int, float]] | None = None
     """Ids with their log-probabilities: the likeliest first, the lowest id among equals."""
+    vector: NDArray[np.float32] | None = None
+    """An embedding model draws no token, and answers with the text's pooled rows."""

@@ -32,11 +32,16 @@ def _sentencepiece(token: str) -> bytes:
     return token.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
 
 
+def _wordpiece(token: str) -> bytes:
+    return (token[2:] if token.startswith("##") else f" {token}").encode()
+
+
 _SPELLINGS: dict[tuple[str, ...], Callable[[str], bytes]] = {
     ("ByteLevel",): _byte_level,
     ("Metaspace",): _sentencepiece,
     ("Replace", "ByteFallback", "Fuse"): _sentencepiece,
     ("Replace", "ByteFallback", "Fuse", "Strip"): _sentencepiece,
+    ("WordPiece",): _wordpiece,
     ("Fuse",): str.encode,
 }
 
@@ -47,7 +52,7 @@ def _spelling(raw: tokenizers.Tokenizer) -> Callable[[str], bytes]:
     if steps not in _SPELLINGS:
         raise CheckpointError(
             f"the tokenizer's decoder ({', '.join(steps)}) is not supported. "
-            "Use a byte-level, SentencePiece-style or character tokenizer"
+            "Use a byte-level, SentencePiece-style, WordPiece or character tokenizer"
         )
     return _SPELLINGS[steps]
 

@@ -16,6 +16,7 @@ from inkstream.backends.cpu.runtime.rope_tables import RopeTables
 from inkstream.backends.cpu.runtime.threads import Team
 from inkstream.backends.interface import MEBIBYTE, Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
+from inkstream.backends.pooling import Floats, output_rows, pool
 from inkstream.backends.state import MOST_DRAFTS, StateLayout
 from inkstream.sampling.draw import Drawn
 from inkstream.spec import ModelSpec
@@ -35,6 +36,7 @@ class CpuBackend:
 
     def __init__(self, spec: ModelSpec, image: Image, capacity: Capacity) -> None:
         self.context, self.vocab_size = spec.context, spec.vocab_size
+        self._pooling = spec.pooling
         max_rows = capacity.max_rows
         self._arena = arena = Arena()
         layout = StateLayout(spec, layer_offsets(spec)[-1])
@@ -55,7 +57,8 @@ class CpuBackend:
         exact = _matrices_of(self._program)
         self.precision = int(exact["bits"].min())
         streams = 2 * exact["outputs"] @ exact["columns"] > CACHED_BYTES
-        self.capacity = replace(capacity, cheap_rows=TILE if streams and layout.rewinds else 0)
+        drafts = streams and layout.rewinds and not spec.pooling
+        self.capacity = replace(capacity, cheap_rows=TILE if drafts else 0)
 
         matrices = np.concatenate([_matrices_of(each) for each in self._programs.values()])
         self._tokens = np.zeros(max_rows, np.int32)
@@ -105,18 +108,25 @@ class CpuBackend:
         if extras:
             self._state["extras"] = np.frombuffer(extras, np.uint8).ctypes.data
         self._team.run_step()
-        drawn = unpack_results(step, self._results[:count])
+        if self._pooling:
+            drawn = pool(self._pooling, step, self._output(output_rows(self._pooling, step)))
+        else:
+            drawn = unpack_results(step, self._results[:count])
         return lambda: drawn
 
     def logits(self) -> "Tensor":
         import torch
 
-        draw, count = self._program[-1], int(self._state["draw_count"])
-        values = self._arena.floats(draw["source"], count * draw["source_stride"])
-        return torch.tensor(values.reshape(count, draw["source_stride"])[:, : draw["inputs"]])
+        return torch.tensor(self._output(int(self._state["draw_count"])))
 
     def close(self) -> None:
         self._team.close()
+
+    def _output(self, rows: int) -> Floats:
+        """A view of the rows that the pass has ended with."""
+        last = self._program[-1]
+        values = self._arena.floats(last["source"], rows * last["source_stride"])
+        return values.reshape(rows, last["source_stride"])[:, : last["inputs"]]
 
     def _write_spans(self, spans: list[Span]) -> None:
         tokens: list[int] = []
@@ -124,11 +134,11 @@ class CpuBackend:
         blocks = []
         for span in spans:
             pages += span.state
-            if span.start + len(span.tokens) > self._rope_tables.filled:
-                self._rope_tables.fill(span.start + len(span.tokens))
+            if (end := span.start + len(span.tokens)) > self._rope_tables.filled:
+                self._rope_tables.fill(end)
             for offset in range(0, len(span.tokens), BLOCK_ROWS):
                 count = min(BLOCK_ROWS, len(span.tokens) - offset)
-                blocks.append((len(tokens) + offset, count, span.start + offset, len(pages)))
+                blocks.append((len(tokens) + offset, count, span.start + offset, len(pages), end))
             tokens += span.tokens
             pages += span.pages
         self._tokens[: len(tokens)] = tokens

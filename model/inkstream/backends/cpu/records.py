@@ -56,8 +56,8 @@ INSTRUCTION = _record(
     kind drawn_only
     *source source_stride inputs activation *factors factors_stride
     *target target_stride outputs accumulate
-    *bias *norm_weight *norm_bias centered
-    *position_table rope_width heads key_heads head_size window kv_offset value_norm
+    *bias *norm_weight *norm_bias centered keeps_norm
+    *position_table rope_width heads key_heads head_size window kv_offset value_norm bidirectional
     first_cell *filters taps ring group gated key_size *rates
     units first_task tasks
     """,
@@ -81,7 +81,10 @@ STATE = _record(
 )
 """The size of the current step, and the memory that all instructions share."""
 
-BLOCK = _record("first_row rows position block_table")
-"""Consecutive rows of a span. Its block table begins at `state.block_tables[block_table]`."""
+BLOCK = _record("first_row rows position block_table end")
+"""Consecutive rows of a span, which stops before position `end`.
+
+Its block table begins at `state.block_tables[block_table]`.
+"""
 
 DRAW = np.dtype(list(DRAW_FIELDS.items()))

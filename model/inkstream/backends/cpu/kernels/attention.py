@@ -175,6 +175,12 @@ def _queries(count: int, pages: int, first_reading: bool, size: int, scratch: in
     return Queries(count, pages, first_reading, integers, scores, weights, mixed)
 
 
+@inlined
+def _visible(op: Record, block: Record, offset: int) -> int:
+    """How many positions the block's row at `offset` sees, before any window."""
+    return int(block.end if op.bidirectional else block.position + offset + 1)
+
+
 @kernel
 def attend(op: Record, state: Record, block: Record, head: int, scratch: int) -> None:
     """All of a block's queries that share one key head."""
@@ -184,11 +190,8 @@ def attend(op: Record, state: Record, block: Record, head: int, scratch: int) ->
         count = min(TILE, block.rows * group - first)
         oldest = max(0, block.position + first // group - op.window + 1)
         skipped = oldest // (STRETCH_PAGES * PAGE_SIZE) * STRETCH_PAGES
-        kv, start = (
-            kv_head_of(op, state, block, head, skipped),
-            block.position - skipped * PAGE_SIZE,
-        )
-        pages = (start + (first + count - 1) // group) // PAGE_SIZE + 1
+        kv = kv_head_of(op, state, block, head, skipped)
+        pages = padded(_visible(op, block, (first + count - 1) // group)) // PAGE_SIZE - skipped
         queries = _queries(count, pages, first == 0, size, scratch + 4 * (LANES + 2 * size))
         for query in range(count):
             offset, member = divmod(first + query, group)
@@ -198,7 +201,8 @@ def attend(op: Record, state: Record, block: Record, head: int, scratch: int) ->
             scales[query] = quantize_head(op, source, block.position + offset, work, target)
         _score(kv, queries)
         for query in range(count):
-            visible, scale = start + (first + query) // group + 1, scales[query] * op.scale
+            visible = _visible(op, block, (first + query) // group) - skipped * PAGE_SIZE
+            scale = scales[query] * op.scale
             scales[query] = 1 / _softmax(kv, queries, query, scale, visible, op.window)
         _mix(kv, queries)
         for query in range(count):

@@ -71,7 +71,8 @@ def add_normed(op: Record, row: int, scratch: int) -> None:
     normed, target = floats(scratch), floats(op.target) + row * op.target_stride
     normalize(op, floats(op.source) + row * op.source_stride, op.inputs, normed)
     for start in range(0, op.inputs, LANES):
-        store(target + start, (load(target + start) + load(normed + start)) * op.scale)
+        x = load(normed + start)
+        store(target + start, (load(target + start) + x if op.accumulate else x) * op.scale)
 
 
 @kernel
@@ -101,10 +102,11 @@ def prepare_row(op: Record, state: Record, row: int, scratch: int) -> None:
     """Norm or activate a row, and quantize it for `multiply`."""
     source = floats(op.source) + row * op.source_stride
     if op.norm_weight:
-        normalize(op, source, op.inputs, floats(scratch))
+        normed = source if op.keeps_norm else floats(scratch)
+        normalize(op, source, op.inputs, normed)
         source = floats(scratch)
         for start in range(0, op.inputs, LANES):
-            store(source + start, load(source + start) * load(floats(op.matrix.smoothing) + start))
+            store(source + start, load(normed + start) * load(floats(op.matrix.smoothing) + start))
     elif op.activation:
         _activate(op, row, floats(scratch))
         source = floats(scratch)

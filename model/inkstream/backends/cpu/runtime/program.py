@@ -53,11 +53,12 @@ class Recorder:
         self._ropes: dict[RopeSpec, int] = {}
 
     def record(self, weights: Mapping[str, Tensor], bits_of: Callable[[str], int]) -> Records:
-        """A program of the whole pass, and then the draw. Each call packs the weights anew."""
+        """A program of the whole pass, and then any draw. Each call packs the weights anew."""
         self._bits_of = bits_of
         self._instructions: list[Record] = []
-        logits = Decoder(self, self._spec, weights).forward()
-        self._record(Kind.DRAW, logits, logits)
+        output = Decoder(self, self._spec, weights).forward()
+        if self._spec.pooling is None:
+            self._record(Kind.DRAW, output, output)
         return np.array(self._instructions, INSTRUCTION)
 
     def image(self, programs: dict[str, Records]) -> Image:
@@ -80,7 +81,7 @@ class Recorder:
     def linear(self, x: Rows, layer: Linear[Record], residual: Rows | None = None) -> Rows:
         y = residual or self._rows("product", layer.matrix.outputs, x.drawn_only)
         matrix, bias, cap = layer.matrix, self._keep(layer.bias), layer.cap or 0
-        self._record(Kind.QUANTIZE, x, y, layer.norm, matrix=matrix)
+        self._record(Kind.QUANTIZE, x, y, layer.norm, matrix=matrix, keeps_norm=layer.keeps_norm)
         self._record(
             Kind.MULTIPLY, x, y, matrix=matrix, bias=bias, cap=cap, accumulate=y is residual
         )
@@ -101,6 +102,7 @@ class Recorder:
             "accumulate": mixed is residual,
             "kv_offset": self._kv_offsets[layer.layer],
             "value_norm": spec.value_norm,
+            "bidirectional": not spec.causal,
         }
         if rope := spec.rope:
             shared |= {
@@ -147,8 +149,13 @@ class Recorder:
         return y
 
     def add_normed(self, x: Rows, norm: Norm, residual: Rows, scale: Tensor | None = None) -> Rows:
-        self._record(Kind.ADD_NORMED, x, residual, norm, scale=1 if scale is None else scale.item())
+        factor = 1 if scale is None else scale.item()
+        self._record(Kind.ADD_NORMED, x, residual, norm, scale=factor, accumulate=True)
         return residual
+
+    def normalize(self, x: Rows, norm: Norm) -> Rows:
+        self._record(Kind.ADD_NORMED, x, x, norm, scale=1)
+        return x
 
     def gate(self, x: Rows, factors: Rows) -> Rows:
         return replace(x, factors=factors)
