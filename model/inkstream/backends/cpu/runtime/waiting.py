@@ -15,8 +15,8 @@ from inkstream.backends.cpu.simd.pointers import (
 )
 
 # The board's fields, a cache line apart.
-UNCLAIMED, DONE, SLEEPERS, DISMISSED, READ_END, WRITE_END, BOARD_SIZE = (
-    index * CACHE_LINE // 8 for index in range(7)
+UNCLAIMED, DONE, SLEEPERS, DISMISSED, RESTING, READ_END, WRITE_END, BOARD_SIZE = (
+    index * CACHE_LINE // 8 for index in range(8)
 )
 
 SPINS_BEFORE_YIELDING = 100_000
@@ -68,6 +68,8 @@ def await_step(board: Pointer, scratch: int) -> bool:
             return False
         if atomic_read(board + UNCLAIMED) > 0:
             return True
+        if atomic_read(board + RESTING):  # another model has the cores
+            break
         _yield_core()
     atomic_add(board + SLEEPERS, 1)
     _read(board[READ_END], scratch, 1)
