@@ -28,7 +28,7 @@ def kinds(schema):
 
 def test_the_options_are_the_servers(schemas):
     served = schemas["GenerateBody"]["properties"]
-    del served["prompt"], served["stream"], served["model"]
+    del served["prompt"], served["stream"]
     # Before Python 3.12, pydantic cannot read the standard library's TypedDict.
     options = TypedDict("options", GenerateOptions.__annotations__)
     ours = TypeAdapter(options).json_schema()["properties"]
@@ -37,7 +37,9 @@ def test_the_options_are_the_servers(schemas):
     }
 
 
-@pytest.mark.parametrize("name", ["Alternative", "Completion", "Info", "Limits", "Token", "Usage"])
+@pytest.mark.parametrize(
+    "name", ["Alternative", "Completion", "Info", "Limits", "ModelEntry", "Token", "Usage"]
+)
 def test_the_results_are_the_servers(schemas, name):
     ours = {field.name for field in fields(getattr(inkstream_client, name))}
     assert ours == schemas[name]["properties"].keys()

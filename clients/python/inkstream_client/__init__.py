@@ -19,7 +19,7 @@ from inkstream_client.errors import (
     UnavailableError,
 )
 from inkstream_client.options import ChatOptions, GenerateOptions
-from inkstream_client.results import Alternative, Completion, Info, Limits, Token, Usage
+from inkstream_client.results import Alternative, Completion, Info, Limits, ModelEntry, Token, Usage
 
 __all__ = [
     "AccessError",
@@ -37,6 +37,7 @@ __all__ = [
     "InkstreamError",
     "InvalidRequestError",
     "Limits",
+    "ModelEntry",
     "NetworkError",
     "QueueFullError",
     "Reply",

@@ -60,12 +60,14 @@ class AsyncClient:
         self,
         url: str | None = None,
         *,
+        model: str | None = None,
         api_key: str | None = None,
         timeout: float | None = 600,
         max_retries: int = 3,
         max_in_flight: int = calls.MAX_IN_FLIGHT,
     ) -> None:
         self._http = calls.connect(httpx.AsyncClient, url, api_key, timeout)
+        self._model = model
         self._max_retries = max_retries
         self._places = asyncio.Semaphore(calls.check_in_flight(max_in_flight))
 
@@ -91,17 +93,19 @@ class AsyncClient:
         """The same, piece by piece."""
         return self._stream(calls.chat(messages, tools, options, stream=True), ChatEvents(options))
 
-    async def tokenize(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+    async def tokenize(
+        self, text: str, *, add_special_tokens: bool = True, model: str | None = None
+    ) -> list[int]:
         """The ids that the model sees for a prompt."""
-        return await self._call(calls.tokenize(text, add_special_tokens))
+        return await self._call(calls.tokenize(text, add_special_tokens, model))
 
-    async def detokenize(self, tokens: list[int]) -> str:
+    async def detokenize(self, tokens: list[int], *, model: str | None = None) -> str:
         """The text that some ids stand for."""
-        return await self._call(calls.detokenize(tokens))
+        return await self._call(calls.detokenize(tokens, model))
 
-    async def info(self) -> Info:
-        """The server's model, device and limits."""
-        return await self._call(calls.INFO)
+    async def info(self, *, model: str | None = None) -> Info:
+        """A model's device and limits, and a list of all the server's models."""
+        return await self._call(calls.info(model))
 
     async def health(self) -> bool:
         """Whether the server can be reached and can take requests. Never retried."""
@@ -120,11 +124,11 @@ class AsyncClient:
         await self.aclose()
 
     async def _call(self, call: Call[Result]) -> Result:
-        async with self._exchange(call.request(self._http), stream=False) as response:
+        async with self._exchange(call.request(self._http, self._model), stream=False) as response:
             return call.result(response)
 
     def _stream(self, call: Call[Whole], events: Events[Item, Whole]) -> AsyncStream[Item, Whole]:
-        request = call.request(self._http)
+        request = call.request(self._http, self._model)
         return AsyncStream(lambda: self._exchange(request, stream=True), events)
 
     @asynccontextmanager

@@ -55,6 +55,7 @@ class Stream(Generic[Item, Whole]):
 class Client:
     """`url` and `api_key` default to INKSTREAM_URL and INKSTREAM_API_KEY.
 
+    `model` chooses among a server's models, for calls that name none.
     `timeout` is how many seconds the server may stay silent. `max_retries` is how often a call is
     repeated after a 429, a 503 or a failed connection. Calls beyond `max_in_flight` wait.
     """
@@ -63,12 +64,14 @@ class Client:
         self,
         url: str | None = None,
         *,
+        model: str | None = None,
         api_key: str | None = None,
         timeout: float | None = 600,
         max_retries: int = 3,
         max_in_flight: int = calls.MAX_IN_FLIGHT,
     ) -> None:
         self._http = calls.connect(httpx.Client, url, api_key, timeout)
+        self._model = model
         self._max_retries = max_retries
         self._places = threading.Semaphore(calls.check_in_flight(max_in_flight))
 
@@ -94,17 +97,19 @@ class Client:
         """The same, piece by piece."""
         return self._stream(calls.chat(messages, tools, options, stream=True), ChatEvents(options))
 
-    def tokenize(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+    def tokenize(
+        self, text: str, *, add_special_tokens: bool = True, model: str | None = None
+    ) -> list[int]:
         """The ids that the model sees for a prompt."""
-        return self._call(calls.tokenize(text, add_special_tokens))
+        return self._call(calls.tokenize(text, add_special_tokens, model))
 
-    def detokenize(self, tokens: list[int]) -> str:
+    def detokenize(self, tokens: list[int], *, model: str | None = None) -> str:
         """The text that some ids stand for."""
-        return self._call(calls.detokenize(tokens))
+        return self._call(calls.detokenize(tokens, model))
 
-    def info(self) -> Info:
-        """The server's model, device and limits."""
-        return self._call(calls.INFO)
+    def info(self, *, model: str | None = None) -> Info:
+        """A model's device and limits, and a list of all the server's models."""
+        return self._call(calls.info(model))
 
     def health(self) -> bool:
         """Whether the server can be reached and can take requests. Never retried."""
@@ -123,11 +128,11 @@ class Client:
         self.close()
 
     def _call(self, call: Call[Result]) -> Result:
-        with self._exchange(call.request(self._http), stream=False) as response:
+        with self._exchange(call.request(self._http, self._model), stream=False) as response:
             return call.result(response)
 
     def _stream(self, call: Call[Whole], events: Events[Item, Whole]) -> Stream[Item, Whole]:
-        request = call.request(self._http)
+        request = call.request(self._http, self._model)
         return Stream(lambda: self._exchange(request, stream=True), events)
 
     @contextmanager

@@ -12,7 +12,7 @@ import httpx
 from inkstream_client.chat import ChatEvents, Reply
 from inkstream_client.errors import MALFORMED, from_malformed
 from inkstream_client.options import ChatOptions, GenerateOptions, Messages, Prompt, Tools
-from inkstream_client.results import Completion, read_completion, read_info
+from inkstream_client.results import Completion, Info, read_completion, read_info
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 CONNECT_SECONDS = 5.0
@@ -49,12 +49,16 @@ class Call(Generic[Result]):
     path: str
     read: Callable[[Any], Result]
     body: dict[str, object] | None = None
+    model: str | None = None
 
-    def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+    def request(
+        self, http: httpx.Client | httpx.AsyncClient, default_model: str | None = None
+    ) -> httpx.Request:
+        choice = {"model": model} if (model := self.model or default_model) else {}
         if self.body is None:
-            return http.build_request("GET", self.path)
+            return http.build_request("GET", self.path, params=choice)
         # httpx's own encoder fails on NaN and lone surrogates, which the server refuses by name.
-        content, headers = json.dumps(self.body), {"Content-Type": "application/json"}
+        content, headers = json.dumps(self.body | choice), {"Content-Type": "application/json"}
         return http.build_request("POST", self.path, content=content, headers=headers)
 
     def result(self, response: httpx.Response) -> Result:
@@ -64,14 +68,14 @@ class Call(Generic[Result]):
             raise from_malformed() from error
 
 
-INFO = Call("/info", read_info)
 HEALTH: Call[bool] = Call("/health", lambda data: data["status"] == "ok")
 
 
 def generate(prompt: Prompt, options: GenerateOptions, stream: bool) -> Call[Completion]:
     if "stream" in options:
         raise TypeError("stream is not an option: call generate() or stream()")
-    return Call("/generate", read_completion, {"prompt": prompt, **options, "stream": stream})
+    body = {"prompt": prompt, **options, "stream": stream}
+    return Call("/generate", read_completion, body, options.get("model"))
 
 
 def chat(messages: Messages, tools: Tools, options: ChatOptions, stream: bool) -> Call[Reply]:
@@ -84,7 +88,7 @@ def chat(messages: Messages, tools: Tools, options: ChatOptions, stream: bool) -
         body |= {"logprobs": True, "top_logprobs": alternatives}
     if stream:
         body["stream_options"] = {"include_usage": True}
-    return Call("/v1/chat/completions", ChatEvents(options).read_whole, body)
+    return Call("/v1/chat/completions", ChatEvents(options).read_whole, body, options.get("model"))
 
 
 def check_in_flight(most: int) -> int:
@@ -93,10 +97,14 @@ def check_in_flight(most: int) -> int:
     return most
 
 
-def tokenize(text: str, add_special_tokens: bool) -> Call[list[int]]:
+def tokenize(text: str, add_special_tokens: bool, model: str | None) -> Call[list[int]]:
     body = {"prompt": text, "add_special_tokens": add_special_tokens}
-    return Call("/tokenize", itemgetter("tokens"), body)
+    return Call("/tokenize", itemgetter("tokens"), body, model)
 
 
-def detokenize(tokens: list[int]) -> Call[str]:
-    return Call("/detokenize", itemgetter("prompt"), {"tokens": tokens})
+def detokenize(tokens: list[int], model: str | None) -> Call[str]:
+    return Call("/detokenize", itemgetter("prompt"), {"tokens": tokens}, model)
+
+
+def info(model: str | None) -> Call[Info]:
+    return Call("/info", read_info, model=model)

@@ -70,7 +70,10 @@ MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 def from_response(response: httpx.Response) -> InkstreamError:
     error = _BY_STATUS.get(response.status_code, ServerError)
     try:
-        refusal = _described(error, response.json())
+        data = response.json()
+        if data["error"].get("code") == "model_not_found":  # any other 404 means a wrong URL
+            error = InvalidRequestError
+        refusal = _described(error, data)
     except MALFORMED:  # a proxy's own error page
         refusal = error(f"the server answered {response.status_code} {response.reason_phrase}")
     refusal.status = response.status_code

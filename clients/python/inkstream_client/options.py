@@ -12,6 +12,8 @@ Tools = Sequence[Mapping[str, Any]] | None
 class GenerateOptions(TypedDict, total=False):
     """The keyword arguments of `generate` and `stream`."""
 
+    model: str | None
+    """Which of the server's models answers. By default the client's, or the first that can."""
     max_new_tokens: int
     """How long the answer may get. 16 by default."""
     min_new_tokens: int

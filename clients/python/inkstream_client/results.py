@@ -54,8 +54,14 @@ class Limits:
 
 
 @dataclass(slots=True)
+class ModelEntry:
+    name: str
+    tasks: list[Literal["generate", "chat", "embed"]]
+
+
+@dataclass(slots=True)
 class Info:
-    """What a server runs, and on what."""
+    """One of a server's models, and what it runs on."""
 
     model: str
     context_length: int
@@ -69,6 +75,8 @@ class Info:
     revision: str | None
     defaults: dict[str, dict[str, Any]]
     """The default of each option, for "generate", "completions" and "chat"."""
+    models: list[ModelEntry]
+    """All of the server's models, this one included."""
 
 
 def read_token(data: Any) -> Token:
@@ -88,7 +96,8 @@ def read_completion(data: Any, tokens: list[Token] | None = None) -> Completion:
 
 def read_info(data: Any) -> Info:
     limits = Limits(**_fields_of(Limits, data["limits"]))
-    return Info(**_fields_of(Info, data | {"limits": limits}))
+    models = [ModelEntry(**_fields_of(ModelEntry, each)) for each in data["models"]]
+    return Info(**_fields_of(Info, data | {"limits": limits, "models": models}))
 
 
 def _fields_of(kind: type, data: Any) -> dict[str, Any]:

@@ -29,20 +29,50 @@ const figures = new Map([completion, conversation].map((each) => [each, new Figu
 let info = null;
 let mode = completion;
 let wantedMode = recall("mode") ?? conversation.name;
+let wantedModel = recall("model");
 let needsKey = false;
 let running = null;
 
 /** Also runs before each generation, since the server may have restarted with another model. */
 async function connect(signal) {
   server.key = $("key").value;
-  info = await server.get("info", signal);
-  $("model").textContent = info.model;
+  info = await describeModel(signal);
+  showModels();
   const context = `${info.context_length.toLocaleString("en")}-token context`;
   $("hardware").textContent = `${info.device} · ${info.precision}-bit · ${context}`;
   $("modes").hidden = !info.defaults.chat;
   $("unlock").hidden = true;
   $("error").textContent = "";
+  if (!info.defaults.generate) {
+    throw new Error("This server only makes embeddings. Try them in the API reference.");
+  }
   showMode();
+}
+
+function generators({ models }) {
+  return models.filter(({ tasks }) => tasks.includes("generate")).map(({ name }) => name);
+}
+
+/** The model that the user has chosen if it is still served, or else the first that generates. */
+async function describeModel(signal) {
+  const first = await server.get("info", signal);
+  const names = generators(first);
+  const model = names.includes(wantedModel) ? wantedModel : names[0];
+  if (first.models.length === 1 || !model || model === first.model) return first;
+  return server.get(`info?${new URLSearchParams({ model })}`, signal);
+}
+
+function showModels() {
+  const options = generators(info).map((name) => new Option(name, name));
+  $("models").replaceChildren(...options);
+  $("models").value = $("model").textContent = info.model;
+  $("models").hidden = options.length < 2;
+  $("model").hidden = options.length >= 2;
+}
+
+/** A request names its model only where the server has several. */
+function modelField() {
+  return info?.models.length > 1 ? { model: info.model } : {};
 }
 
 function start() {
@@ -61,7 +91,7 @@ async function generate(button) {
   try {
     await connect(run.signal);
     const seed = button === $("replay") ? figures.get(asked).seed : drawSeed();
-    const request = { ...asked.input(again), ...settings.options(seed) };
+    const request = { ...modelField(), ...asked.input(again), ...settings.options(seed) };
     const measured = new Figures(request.seed);
     const events = await server.stream(asked.path, { ...request, ...asked.reporting }, run.signal);
     // Only now does the last answer make way, so a refusal loses nothing.
@@ -134,7 +164,8 @@ function showSnippet() {
   const write = snippets[form.elements.language.value];
   let code;
   try {
-    const request = { ...mode.input(), ...settings.options(figures.get(mode).seed) };
+    const options = settings.options(figures.get(mode).seed);
+    const request = { ...modelField(), ...mode.input(), ...options };
     code = write(server.url, mode.path, request, needsKey);
   } catch {
     code = "# The JSON schema is not valid JSON yet.";
@@ -176,6 +207,11 @@ $("modes").addEventListener("change", ({ target }) => {
   $("error").textContent = "";
   showMode();
 });
+$("models").addEventListener("change", ({ target }) => {
+  running?.abort();
+  wantedModel = target.value;
+  connect().catch(showError);
+});
 $("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
   start();
@@ -191,6 +227,7 @@ addEventListener("keydown", (event) => {
   }
 });
 
+remember("model", () => wantedModel);
 remember("mode", () => (info?.defaults.chat ? mode.name : null));
 showSnippet();
 start();
