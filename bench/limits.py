@@ -14,7 +14,7 @@ import numpy as np
 import typer
 
 from inkstream.backends.choice import create_backend
-from inkstream.backends.cpu.formats.int16 import winograd_tile
+from inkstream.backends.cpu.formats.int16 import sum_tile_line
 from inkstream.backends.cpu.formats.layout import LINE, PLANES, TILE
 from inkstream.backends.cpu.formats.loops import empty_tile
 from inkstream.backends.cpu.simd.pointers import CACHE_LINE, int16s, int32s
@@ -41,7 +41,7 @@ def multiply_cached(start: int, size: int) -> None:
     sums = empty_tile()
     for tile in range(TILES):
         lines = int16s(start) + tile % 16 * PLANES * LINE
-        sums = winograd_tile(sums, lines, lines, LINE)
+        sums = sum_tile_line(sums, lines, lines, LINE)
     store(int32s(start), sums[0] + sums[1] + sums[2] + sums[3])
 
 

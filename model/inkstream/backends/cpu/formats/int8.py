@@ -2,15 +2,17 @@
 
 A row is cut into 16 stripes, and a group takes one input from each, so that each lane of a vector
 works on a group of its own. A group's dot product is summed in an int16, and norms are kept small
-enough for that. The matrix's 16 outlier inputs leave their groups and stay 16 bits wide. The
-processor multiplies unsigned bytes by signed ones, so weights have a zero point of 128, which each
-group of activations has a compensation for.
+enough for that. The matrix's 16 outlier inputs leave their groups and stay 16 bits wide. x86
+multiplies unsigned bytes by signed ones, so there weights have a zero point of 128, which each
+group of activations has a compensation for. `simd/groups.py` orders the bytes of two planes.
 
     quantized row   outliers [16], and for every 16 groups a block:
                     two stripes' bytes [PLANES, 16], multipliers [16], compensations [16]
     panel           line 0 is the outliers, and each further line is two groups
     extras          the weights' multipliers, as bytes [lines - 1, 16 outputs, 2 groups]
 """
+
+import numpy as np
 
 from inkstream.backends.cpu.formats.layout import (
     LINE,
@@ -26,10 +28,18 @@ from inkstream.backends.cpu.formats.loops import Panel, Tile, Twins, line_loops,
 from inkstream.backends.cpu.formats.quantize import LARGEST_ELEMENT, LARGEST_NORM, Side, least_scale
 from inkstream.backends.cpu.records import OUTLIERS, Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
+from inkstream.backends.cpu.simd.groups import (
+    ROWS_IN_REGISTERS,
+    SIGNED_WEIGHTS,
+    GroupSums,
+    add_to_groups,
+    arrange,
+    arranged,
+    finish_groups,
+    start_groups,
+)
 from inkstream.backends.cpu.simd.pairs import (
-    add_halves,
-    dot_bytes,
-    dot_halves,
+    add_dot_halves,
     load_pairs,
     multiply_halves,
     repeat_pair,
@@ -63,7 +73,7 @@ LARGEST_BYTE = 127
 WEIGHT_NORM, ACTIVATION_NORM = 220.0, 145.0  # of a group: with 2 added, they multiply to under 2^15
 LARGEST_MULTIPLIER = 181  # the product of two fits an int16
 LARGEST_ROW_NORM = 0.96 * LARGEST_NORM  # rounding to bytes can add up to 3%
-ZERO_POINT = 128
+ZERO_POINT = 0 if SIGNED_WEIGHTS else 128
 
 
 def sizes(inputs: int) -> dict[str, int]:
@@ -105,6 +115,8 @@ def _write_block(values: Pointer, groups: int, units: Vector, side: Side, block:
         high = to_integers(rounded(load(values + (2 * plane + 1) * groups) * inverse))
         store(block + plane * SPACING, narrow(((low + zero) & 255) + ((high + zero) << 8)))
         total += low + high
+    for plane in range(0, PLANES, 2):
+        arrange(block + plane * SPACING, block + (plane + 1) * SPACING)
     store(block + COMPENSATIONS, narrow(total * -ZERO_POINT))
 
 
@@ -156,44 +168,45 @@ def unpack_row(matrix: Record, output: int, target: Pointer) -> None:
     panel, plane = panel_of(matrix, output), matrix.plane
     multipliers, groups = extras_of(matrix, output) + output % LANES * 2, matrix.extra_bytes
     for group in range(groups):
-        pairs = element_of(panel, plane, output, (1 + group // 2) * LANES + group % 2)
+        pairs = element_of(panel, plane, output, (1 + group // 2) * LANES)
         multiplier = multipliers[group // 2 * LINE + group % 2]
         for stripe, place in enumerate(range(group, matrix.inputs, groups)):
-            byte = pairs[stripe // 2 * plane] >> stripe % 2 * 8 & 255
-            target[place] = (byte - ZERO_POINT) * multiplier
+            term, half = arranged(stripe // 2, group % 2)
+            byte = pairs[term * plane + half] >> stripe % 2 * 8
+            target[place] = np.int8(byte - ZERO_POINT) * multiplier
     for index in range(OUTLIERS):
         target[int32s(matrix.outliers)[index]] = element_of(panel, plane, output, index)[0]
 
 
 @inlined
-def _add_term(sums: Vector, x: Pointer, lines: Pointer, plane: int, index: int) -> Vector:
-    weights = load_pairs(lines + index * plane)
-    return add_halves(sums, dot_bytes(weights, repeat_pair(x + index * SPACING)))
+def _add_term(sums: GroupSums, x: Pointer, lines: Pointer, plane: int, index: int) -> GroupSums:
+    return add_to_groups(sums, load_pairs(lines + index * plane), repeat_pair(x + index * SPACING))
 
 
 _add_bytes_to_row, _add_bytes_to_tile, _add_bytes_to_twins = line_loops(_add_term, PLANES)
 
 
 @inlined
-def _scaled(group_sums: Vector, x: Pointer, multipliers: Vector) -> Vector:
-    return dot_halves(group_sums, multiply_halves(repeat_pair(x + MULTIPLIERS), multipliers))
+def _add_groups(sums: Vector, part: GroupSums, x: Pointer, multipliers: Vector) -> Vector:
+    factors = multiply_halves(repeat_pair(x + MULTIPLIERS), multipliers)
+    return add_dot_halves(sums, finish_groups(part), factors)
 
 
 @inlined
 def _add_line_to_row(sums: Vector, x: Pointer, panel: Panel, line: int) -> Vector:
     x, factors = _groups_of(x, line), load_pairs(panel.extras + (line - 1) * LINE)
-    part = repeat_pair(x + COMPENSATIONS)
+    part = start_groups(x + COMPENSATIONS)
     part = _add_bytes_to_row(part, x, panel.weights + line * LINE, panel.plane)
-    return sums + _scaled(part, x, factors)
+    return _add_groups(sums, part, x, factors)
 
 
 @inlined
 def _compensations(x: Pointer) -> Tile:
     return (
-        repeat_pair(x + COMPENSATIONS),
-        repeat_pair(x + (COMPENSATIONS + LANES)),
-        repeat_pair(x + (COMPENSATIONS + 2 * LANES)),
-        repeat_pair(x + (COMPENSATIONS + 3 * LANES)),
+        start_groups(x + COMPENSATIONS),
+        start_groups(x + (COMPENSATIONS + LANES)),
+        start_groups(x + (COMPENSATIONS + 2 * LANES)),
+        start_groups(x + (COMPENSATIONS + 3 * LANES)),
     )
 
 
@@ -201,10 +214,10 @@ def _compensations(x: Pointer) -> Tile:
 def _add_scaled(sums: Tile, parts: Tile, x: Pointer, multipliers: Pointer) -> Tile:
     factors = load_pairs(multipliers)
     return (
-        sums[0] + _scaled(parts[0], x, factors),
-        sums[1] + _scaled(parts[1], x + LANES, factors),
-        sums[2] + _scaled(parts[2], x + 2 * LANES, factors),
-        sums[3] + _scaled(parts[3], x + 3 * LANES, factors),
+        _add_groups(sums[0], parts[0], x, factors),
+        _add_groups(sums[1], parts[1], x + LANES, factors),
+        _add_groups(sums[2], parts[2], x + 2 * LANES, factors),
+        _add_groups(sums[3], parts[3], x + 3 * LANES, factors),
     )
 
 
@@ -226,5 +239,9 @@ def _add_line_to_twins(sums: Twins, x: Pointer, panel: Panel, line: int) -> Twin
 
 
 multiply_panels = panel_loop(
-    _add_line_to_row, _add_line_to_tile, _add_line_to_twins, outlier_line=True
+    _add_line_to_row,
+    _add_line_to_tile,
+    _add_line_to_twins,
+    outlier_line=True,
+    rows_at_once=ROWS_IN_REGISTERS,
 )

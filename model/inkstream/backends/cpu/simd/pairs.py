@@ -7,19 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
-from inkstream.backends.cpu.simd.compiler import intrinsic
-from inkstream.backends.cpu.simd.pointers import call_llvm
-from inkstream.backends.cpu.simd.vectors import INTEGERS, LANES, Vector, repeat, shuffle
-
-_BITS = 32 * LANES
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-
-
-def _vector_of(bits: int) -> Any:
-    return ir.VectorType(ir.IntType(bits), _BITS // bits)
+from inkstream.backends.cpu.simd.compiler import inlined, intrinsic
+from inkstream.backends.cpu.simd.instruction_sets.choice import HOST
+from inkstream.backends.cpu.simd.instruction_sets.portable import Emitter, elements, fenced
+from inkstream.backends.cpu.simd.pointers import Pointer
+from inkstream.backends.cpu.simd.vectors import INTEGERS, LANES, Vector, repeat
 
 
 def _load(builder: Any, pointer: Any, kind: Any) -> Any:
@@ -31,7 +24,7 @@ def repeat_pair(_: Any, pointer: Any) -> Any:
     """Two int16, in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return repeat(builder, _load(builder, values[0], cgutils.int32_t))
+        return repeat(builder, _load(builder, values[0], ir.IntType(32)))
 
     return INTEGERS(pointer), emit
 
@@ -42,79 +35,81 @@ def load_pairs(_: Any, pointer: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         stored = ir.VectorType(ir.IntType(pointer.dtype.bitwidth), 2 * LANES)
-        halves = builder.zext(_load(builder, values[0], stored), _vector_of(16))
-        return builder.bitcast(halves, _vector_of(32))
+        halves = ir.VectorType(ir.IntType(16), 2 * LANES)
+        return elements(builder, builder.zext(_load(builder, values[0], stored), halves), 32)
 
     return INTEGERS(pointer), emit
 
 
-def _operation(bits: int, build: Callable[..., Any]) -> Callable[[Vector, Vector], Vector]:
+def _operation(bits: int, build: Emitter) -> Callable[[Vector, Vector], Vector]:
     """`build` is given the two vectors as elements of so many bits."""
 
     @intrinsic
     def operate(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            operands = (builder.bitcast(value, _vector_of(bits)) for value in values)
-            return builder.bitcast(build(context, builder, *operands), _vector_of(32))
+            operands = (elements(builder, value, bits) for value in values)
+            return elements(builder, build(builder, *operands), 32)
 
         return INTEGERS(INTEGERS, INTEGERS), emit
 
     return operate
 
 
-def _fenced(builder: Any, sums: Any) -> Any:
-    """Without the fence, LLVM regroups a tile's sums and runs out of registers."""
-    bits = builder.bitcast(sums, _FLOATS)
-    return call_llvm(builder, f"llvm.arithmetic.fence.v{LANES}f32", _FLOATS, bits)
+def accumulation(bits: int, build: Emitter) -> Callable[[Vector, Vector, Vector], Vector]:
+    """Like `_operation`, with int32 sums before the two vectors."""
+
+    @intrinsic
+    def accumulate(_: Any, sums: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            operands = (elements(builder, value, bits) for value in values[1:])
+            return build(builder, values[0], *operands)
+
+        return INTEGERS(INTEGERS, INTEGERS, INTEGERS), emit
+
+    return accumulate
 
 
-def _add(context: Any, builder: Any, left: Any, right: Any) -> Any:
-    return _fenced(builder, builder.add(left, right))
-
-
-def _features(context: Any) -> list[str]:
-    return list(context.codegen().magic_tuple()[2].split(","))
-
-
-@intrinsic
-def has_wide_registers(_: Any) -> Any:
-    """Whether the processor has 32 registers that each hold a whole vector. It is a constant."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.get_constant(types.boolean, "+avx512bw" in _features(context))
-
-    return types.boolean(), emit
-
-
-def _dot_neighbours(avx512: str, avx2: str, extend_left: str) -> Callable[..., Any]:
-    """x86 has instructions for this, which LLVM does not reliably find by itself."""
-
-    def build(context: Any, builder: Any, left: Any, right: Any) -> Any:
-        features = _features(context)
-        count, wider = left.type.count, ir.IntType(2 * left.type.element.width)
-        if "+avx512bw" in features:
-            sums = ir.VectorType(wider, count // 2)
-            return call_llvm(builder, f"llvm.x86.avx512.{avx512}.512", sums, left, right)
-        if "+avx2" in features:
-            sums, parts = ir.VectorType(wider, count // 4), []
-            for lanes in ([*range(count // 2)], [*range(count // 2, count)]):
-                operands = (shuffle(builder, side, side, lanes) for side in (left, right))
-                parts.append(call_llvm(builder, f"llvm.x86.avx2.{avx2}", sums, *operands))
-            return shuffle(builder, parts[0], parts[1], [*range(count // 2)])
-        wide = ir.VectorType(wider, count)
-        terms = builder.mul(getattr(builder, extend_left)(left, wide), builder.sext(right, wide))
-        even, odd = (shuffle(builder, terms, terms, [*range(first, count, 2)]) for first in (0, 1))
-        return builder.add(even, odd)
-
-    return build
+def _add(builder: Any, left: Any, right: Any) -> Any:
+    return fenced(builder, builder.add(left, right))
 
 
 add_lanes = _operation(32, _add)
 add_halves = _operation(16, _add)
-multiply_halves = _operation(16, lambda context, builder, left, right: builder.mul(left, right))
+multiply_halves = _operation(16, ir.IRBuilder.mul)
 
-dot_halves = _operation(16, _dot_neighbours("pmaddw.d", "pmadd.wd", "sext"))
+dot_halves = _operation(16, HOST.dot_halves)
 """In each lane, the dot product of the halves."""
 
-dot_bytes = _operation(8, _dot_neighbours("pmaddubs.w", "pmadd.ub.sw", "zext"))
+dot_bytes = _operation(8, HOST.dot_bytes)
 """In each half, the dot product of unsigned bytes with signed ones. It must fit an int16."""
+
+look_up_bytes = _operation(8, HOST.look_up_bytes)
+"""Each byte of the second vector, from 0 to 15, picks from the first: 16 bytes, four times over."""
+
+
+@inlined
+def _dot_then_add(sums: Vector, left: Vector, right: Vector) -> Vector:
+    return add_lanes(sums, dot_halves(left, right))
+
+
+add_dot_halves = accumulation(16, HOST.add_dot_halves) if HOST.add_dot_halves else _dot_then_add
+"""`sums` plus `dot_halves` of the other two."""
+
+
+@intrinsic
+def _add_dot_own_pair(_: Any, sums: Any, pair: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        assert HOST.add_dot_pair
+        halves = _load(builder, values[1], ir.VectorType(ir.IntType(16), 4))
+        return HOST.add_dot_pair(builder, values[0], halves, elements(builder, values[2], 16))
+
+    return INTEGERS(INTEGERS, pair, INTEGERS), emit
+
+
+@inlined
+def _add_dot_repeated_pair(sums: Vector, pair: Pointer, right: Vector) -> Vector:
+    return add_dot_halves(sums, repeat_pair(pair), right)
+
+
+add_dot_pair = _add_dot_own_pair if HOST.add_dot_pair else _add_dot_repeated_pair
+"""`add_dot_halves` with the two int16 at a pointer in every lane. Two more must be readable."""

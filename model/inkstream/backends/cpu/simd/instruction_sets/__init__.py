@@ -1,0 +1,1 @@
+"""Each processor's own instructions for integer dot products. All give the same sums."""
