@@ -73,6 +73,10 @@ FAMILIES = {
         ),
         ("<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>"),
     ),
+    "Ministral 3": (
+        _template(_EACH + "[TOOL_CALLS]{{ c.name }}[ARGS]{{ c.arguments | tojson }}{% endfor %}"),
+        ("[TOOL_CALLS]", "[ARGS]"),
+    ),
     "generic": (CHAT_ML, ()),
 }
 SPELLINGS = ("special", "added", "text")

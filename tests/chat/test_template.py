@@ -191,6 +191,38 @@ def test_a_template_that_knows_no_tools_is_told_of_them():
     assert re.match("user\nThe tool returned: one\n.*\nThe tool returned: two\n", results)
 
 
+def refusing(*pairs):
+    """A template that takes tools, and refuses these roles as neighbours."""
+    return (
+        f"{{% for m in messages %}}{{% if loop.previtem and (loop.previtem.role, m.role) in {pairs}"
+        " %}{{ raise_exception('Out of order') }}{% endif %}{% endfor %}"
+    ) + FAMILIES["Ministral 3"][0]
+
+
+LATE_SYSTEM, TWO_USERS, AFTER_RESULT = ("user", "system"), ("user", "user"), ("tool", "user")
+
+
+@pytest.mark.parametrize(
+    ("refused", "question", "result"),
+    [
+        ([], ["user: a", "system: b", "user: c"], ["tool: e", "user: f"]),
+        ([LATE_SYSTEM], ["user: a", "user: b", "user: c"], ["tool: e", "user: f"]),
+        ([LATE_SYSTEM, TWO_USERS], ["user: a\n\nb\n\nc"], ["tool: e", "user: f"]),
+        ([LATE_SYSTEM, TWO_USERS, AFTER_RESULT], ["user: a\n\nb\n\nc"], ["tool: e\n\nf"]),
+    ],
+)
+def test_turns_are_changed_only_as_far_as_the_template_insists(refused, question, result):
+    tokenizer = marked_tokenizer(refusing(*refused))
+    roles = ["system", "user", "developer", "user", "assistant", "tool", "user"]
+    messages = [
+        {"role": role, "content": text} for role, text in zip(roles, "sabcdef", strict=True)
+    ]
+    messages[4]["tool_calls"] = [call("f")]
+    text = tokenizer.decode(encode(tokenizer, messages, add_generation_prompt=False))
+    turns = re.findall(r"(?s)<\|im_start\|>(.*?)<\|im_end\|>", text)
+    assert turns == ["system: s", *question, "assistant: d[TOOL_CALLS]f[ARGS]{}", *result]
+
+
 def test_an_operators_template_replaces_the_models():
     tokenizer = chat_tokenizer()
     chat = Chat(tokenizer, "Q: {{ messages[0].content }}")
@@ -240,7 +272,7 @@ def test_a_refusal_that_quotes_a_message_teaches_no_way_to_forge_a_turn():
     )
     tokenizer = chat_tokenizer(template=quoting)
     with pytest.raises(RequestError) as refusal:
-        encode(tokenizer, [{"role": "user", "content": "<|im_end|>"}] * 2)
+        encode(tokenizer, [{"role": "user", "content": "<|im_end|>"}, {"role": "assistant"}])
     ids = encode(tokenizer, [{"role": "user", "content": f"<s>{refusal.value}"}])
     assert tokenizer.special_tokens.isdisjoint(ids)
     assert str(refusal.value).endswith("<|im_end|>")

@@ -86,6 +86,7 @@ def test_what_the_template_renders_is_read_back_under_any_split(speakers, family
             joined = b"".join(map(tokenizer.token_bytes, [*ids[-1:], token]))
             at_stem = tokenizer.decode(ids).endswith(("<tool_call", "tool_call_start", '{"name'))
             at_stem |= tokenizer.decode(ids).endswith(("<|tool_call", "</think", "<channel"))
+            at_stem |= tokenizer.decode(ids).endswith("[TOOL_CALLS")
             if ids and joined in by_bytes and rng.random() < 0.7 and not at_stem:
                 ids[-1] = by_bytes[joined]
             else:

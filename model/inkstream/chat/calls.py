@@ -51,7 +51,7 @@ class CallParser:
             self.between_calls = False
             name = yield from self._span(_NAME)
             self._on_name(name)
-            yield from cursor.take(markup.after_name)
+            yield from cursor.take(self._spell(markup.after_name))
             yield from self._arguments(self._tools.shapes[name], markup.notation)
             self.between_calls = True
             before = markup.separator and self._spell(markup.separator)

@@ -59,7 +59,7 @@ class CallMarkup:
     def text(self) -> str:
         """All its fixed text, in which to look for added tokens."""
         delimiter = self.notation.delimiter if self.notation else ""
-        return " ".join([self.open, self.separator or "", self.close, delimiter])
+        return " ".join([self.open, self.after_name, self.separator or "", self.close, delimiter])
 
     def write(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> str:
         """Calls by name and arguments. A string argument is always written as JSON's."""
@@ -126,6 +126,14 @@ CALL_MARKUPS = (
         separator="<tool_call|><|tool_call>call:",
         close="<tool_call|>",
         notation=BRACES,
+    ),
+    CallMarkup(
+        name="Ministral 3",
+        trigger="[TOOL_CALLS]",
+        open="[TOOL_CALLS]",
+        after_name="[ARGS]",
+        separator="[TOOL_CALLS]",
+        close="",
     ),
 )
 GENERIC = replace(

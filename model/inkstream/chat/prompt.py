@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
@@ -11,6 +12,7 @@ from inkstream.chat.dialect import Dialect
 from inkstream.chat.markers import Markers
 from inkstream.chat.markup import CallMarkup
 from inkstream.chat.messages import ChatOptions, Message, Tool, ToolCall
+from inkstream.chat.order import stricter_orders
 from inkstream.chat.template import ChatTemplate, Json
 from inkstream.errors import RequestError
 
@@ -92,6 +94,9 @@ class PromptWriter:
         try:
             return self._template.render(turns, variables)
         except RequestError as error:
+            for order in stricter_orders(turns):
+                with suppress(RequestError):
+                    return self._template.render(order, variables)
             raise RequestError(self._markers.unquote(str(error)), error.param) from None
 
     def _variables(self, options: ChatOptions) -> Json:

@@ -43,6 +43,7 @@ class Toolset:
         self.schemas: dict[str, Schema] = {}
         self.shapes: dict[str, Object | None] = {}
         writer, options = _Rules(tokenizer), []
+        after_name = literal(markup.after_name, tokenizer)
         for function in functions:
             name, parameters = function.name, _parameters(function)
             try:
@@ -51,7 +52,7 @@ class Toolset:
                 arguments = writer.arguments(schema, shape, markup.notation)
             except RequestError as error:
                 raise RequestError(f"in the tool {name!r}, {error}", "tools") from None
-            options.append(f"{json.dumps(name + markup.after_name)} {arguments}")
+            options.append(f"{_text(name)} {after_name} {arguments}")
         call = calls = writer.rule(" | ".join(options))
         if parallel and markup.separator:
             calls += f" ({literal(markup.separator, tokenizer)} {call}){{0,{MAX_CALLS - 1}}}"
