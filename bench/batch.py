@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 import typer
 
-from contenders import listening
 from inkstream.checkpoints.tokenizer import read_tokenizer
 from inkstream.settings import DEFAULT_MODEL
 from inkstream_cli.benchmarking.measure import Target, measure
 from inkstream_cli.benchmarking.workloads import SAMPLING, WARM_UP, WORKLOADS, read_corpus
+from processes import listening
 
 INKSTREAM = [sys.executable, "-m", "inkstream_cli"]
 
@@ -57,7 +57,7 @@ def rate(model: str = DEFAULT_MODEL, rows: int = 64, rounds: int = 3) -> None:
     crowd = replace(WORKLOADS["crowd"], requests=rows)
     options = SAMPLING | {"max_new_tokens": crowd.new_tokens}
     rates: dict[str, list[float]] = {"crowd": [], "batch": []}
-    with listening([*INKSTREAM, "serve", model]) as url:
+    with listening([*INKSTREAM, "serve", model]) as (url, *_):
         target = Target(url, "openai", model, None)
         asyncio.run(measure(target, WARM_UP, text))
         for _ in range(rounds):

@@ -1,34 +1,52 @@
-"""The comparison as an SVG: a panel of bars for each workload, in which longer is faster."""
+"""What to pick, as an SVG: each model's speed for one stream, its memory and its accuracy."""
 
+from collections.abc import Iterator
 from html import escape
+from itertools import groupby
 from typing import NamedTuple
 
-NAME_WIDTH, PANEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 150, 180, 110, 26
-OURS, THEIRS, INK = "#4f46e5", "#a8afbd", "#1f2430"
+from results import shown
+
+NAME_WIDTH, COLUMN_WIDTH, BAR_WIDTH, ROW_HEIGHT, MARGIN = 200, 220, 140, 20, 12
+OUR_COLOUR, THEIR_COLOUR, INK = "#4f46e5", "#a8afbd", "#1f2430"
+HEADS = ("Tokens/s: more is better", "Memory: less is better", "Mean KL: less is better")
 
 
-class Bar(NamedTuple):
+class Choice(NamedTuple):
     name: str
+    ours: bool
+    bits: int
     speed: float
-    label: str
+    resident_mib: float | None
+    divergence: float | None
+    start_seconds: float
 
 
-def draw_chart(panels: dict[str, list[Bar]]) -> str:
-    """Each panel has the same names in the same order, with Inkstream first."""
-    names = [bar.name for bar in next(iter(panels.values()))]
-    shapes = [_text(12, row + 1, name, bold=row == 0) for row, name in enumerate(names)]
-    for column, (workload, bars) in enumerate(panels.items()):
-        left, fastest = NAME_WIDTH + column * PANEL_WIDTH, max(bar.speed for bar in bars)
-        unit = "first token" if workload == "long" else "tokens/s"
-        shapes.append(_text(left, 0, f"{workload}: {unit}", bold=True))
-        for row, bar in enumerate(bars, start=1):
-            length = round(BAR_WIDTH * bar.speed / fastest)
-            shapes.append(
-                f'<rect x="{left}" y="{row * ROW_HEIGHT + 10}" width="{length}" height="18" '
-                f'rx="3" fill="{OURS if row == 1 else THEIRS}"/>'
-            )
-            shapes.append(_text(left + length + 6, row, bar.label, bold=row == 1))
-    width, height = NAME_WIDTH + len(panels) * PANEL_WIDTH, (len(names) + 1) * ROW_HEIGHT + 16
+def labels(choice: Choice) -> list[str]:
+    """For the three columns. A figure that was not measured has none."""
+    resident, divergence = choice.resident_mib, choice.divergence
+    return [
+        shown("chat", choice.speed),
+        "" if resident is None else f"{resident:,.0f} MiB",
+        "" if divergence is None else format(divergence, ".2g" if divergence > 1e-4 else ".0e"),
+    ]
+
+
+def draw_chart(panels: dict[str, list[Choice]]) -> str:
+    """Bars share a scale within one column of one panel."""
+    shapes, top = [], MARGIN
+    for title, choices in panels.items():
+        shapes.append(_text(MARGIN, top, title, bold=True))
+        shapes += [_text(_left(column), top, head, bold=True) for column, head in enumerate(HEADS)]
+        top += ROW_HEIGHT
+        scales = [max(column) or 1 for column in zip(*map(_lengths, choices), strict=True)]
+        for _, rivals in groupby(choices, key=lambda choice: choice.bits):
+            top += ROW_HEIGHT // 3
+            for choice in rivals:
+                shapes += _row(choice, top, scales)
+                top += ROW_HEIGHT
+        top += ROW_HEIGHT
+    width, height = _left(len(HEADS)), top - ROW_HEIGHT + MARGIN
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
         f'font-family="sans-serif" font-size="12" fill="{INK}">\n'
@@ -38,6 +56,24 @@ def draw_chart(panels: dict[str, list[Bar]]) -> str:
     )
 
 
-def _text(left: int, row: int, text: str, bold: bool) -> str:
+def _lengths(choice: Choice) -> list[float]:
+    return [choice.speed, choice.resident_mib or 0, choice.divergence or 0]
+
+
+def _row(choice: Choice, top: int, scales: list[float]) -> Iterator[str]:
+    yield _text(MARGIN, top, choice.name, bold=choice.ours)
+    colour = OUR_COLOUR if choice.ours else THEIR_COLOUR
+    for column, (value, label) in enumerate(zip(_lengths(choice), labels(choice), strict=True)):
+        if label:
+            left, length = _left(column), max(1, round(BAR_WIDTH * value / scales[column]))
+            yield f'<rect x="{left}" y="{top + 2}" width="{length}" height="15" fill="{colour}"/>'
+            yield _text(left + length + 6, top, label, bold=choice.ours)
+
+
+def _left(column: int) -> int:
+    return NAME_WIDTH + column * COLUMN_WIDTH
+
+
+def _text(left: int, top: int, text: str, bold: bool) -> str:
     weight = ' font-weight="bold"' if bold else ""
-    return f'<text x="{left}" y="{row * ROW_HEIGHT + 23}"{weight}>{escape(text)}</text>'
+    return f'<text x="{left}" y="{top + 14}"{weight}>{escape(text)}</text>'

@@ -1,133 +1,106 @@
-"""Times Inkstream and every peer in turn, several times over, and prints the ratios.
+"""Times Inkstream and its peers in interleaved rounds, and prints the ratios.
 
-    python bench/compare.py PEERS_FOLDER [--model gpt2] [--text FILE] [--rounds 3] [--chart FILE]
+    python bench/compare.py PEERS [--model gpt2]... [--ik PROGRAM] [--results FILE] [--rounds 3]
 
-docs/performance.md says what the folder holds.
+docs/performance.md says what the folder PEERS holds.
 """
 
-import sys
-from collections import defaultdict
+import signal
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
+from typing import Annotated
 
 import typer
+from typer import Option
 
-from accuracy import report_accuracy
-from chart import Bar, draw_chart
-from contenders import Contender, contenders
-from inkstream.checkpoints.checkpoint import read_checkpoint
-from inkstream_cli.benchmarking.workloads import WARM_UP, WORKLOADS, Workload, read_corpus
+import contenders
+from contenders import CLASSES, Contender
+from inkstream.checkpoints.tokenizer import read_tokenizer
+from inkstream_cli.benchmarking.prompter import Prompter
+from inkstream_cli.benchmarking.workloads import SMALL_WORKLOADS, WORKLOADS, Workload, read_corpus
+from report import report
+from results import Results
+from rounds import Rounds
 
-IN_THE_RUNNING = 0.75
-"""A peer with less than this share of the best peer's speed on a workload is not timed again."""
+LARGE_MODELS = ("big",)
 
-Speeds = dict[tuple[Contender, str], list[float]]
-"""By contender and workload: tokens/s, or for `long` first tokens/s, so that more is better."""
-
-
-def run_rounds(
-    entrants: list[Contender], workloads: dict[str, Workload], text: list[int], rounds: int
-) -> Speeds:
-    speeds: Speeds = defaultdict(list)
-    for finished in range(rounds):
-        for entrant in entrants:
-            names = [name for name in workloads if not finished or _rerun(speeds, entrant, name)]
-            if entrant.setting == "1 slot" and "crowd" in names:
-                names.remove("crowd")  # one at a time is the solo rate, at great length
-            if not names:
-                continue
-            with entrant.start() as timer:
-                timer(WARM_UP, text)
-                for name in names:
-                    rate, first_token_ms = timer(workloads[name], text)
-                    speeds[entrant, name].append(1000 / first_token_ms if name == "long" else rate)
-                    figure = _figure(name, speeds[entrant, name][-1])
-                    print(
-                        entrant.name, entrant.bits, entrant.setting, name, figure, file=sys.stderr
-                    )
-    return speeds
+Shortlist = Mapping[str, Iterable[str]]
+"""For each workload, the beginnings of the labels of the peers to time."""
 
 
-def _rerun(speeds: Speeds, entrant: Contender, workload: str) -> bool:
-    own = speeds.get((entrant, workload), [0.0])
-    return max(own) >= IN_THE_RUNNING * _best_peer(_table(speeds, entrant.bits), workload)
+def shortlisted(peers: Iterable[Contender], shortlist: Shortlist) -> Iterator[Contender]:
+    for peer in peers:
+        names = [
+            name for name in peer.workloads if peer.label.startswith(tuple(shortlist.get(name, ())))
+        ]
+        if names:
+            yield peer._replace(workloads=tuple(names))
 
 
-def _table(speeds: Speeds, bits: int) -> dict[str, dict[str, float]]:
-    """Each name's median speed on each workload, at its best setting."""
-    timed = [workload for _, workload in speeds]
-    table: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(timed, 0.0))
-    for (entrant, workload), runs in speeds.items():
-        if entrant.bits == bits:
-            table[entrant.name][workload] = max(table[entrant.name][workload], median(runs))
-    return table
-
-
-def _best_peer(table: dict[str, dict[str, float]], workload: str) -> float:
-    return max(row[workload] for name, row in table.items() if name != "Inkstream")
-
-
-def _figure(workload: str, speed: float) -> str:
-    return f"{1000 / speed:,.0f} ms" if workload == "long" else f"{speed:,.0f}"
-
-
-def print_table(table: dict[str, dict[str, float]], bits: int) -> None:
-    ours = table["Inkstream"]
-    print(f"\n| {bits}-bit class |", " | ".join(ours), "|")
-    print("| --- |" + " ---: |" * len(ours))
-    for name, row in table.items():
-        print(f"| {name} |", " | ".join(_figure(*cell) for cell in row.items()), "|")
-    ratios = (speed / _best_peer(table, name) for name, speed in ours.items())
-    print("| over the best peer |", " | ".join(f"**{ratio:.2f}x**" for ratio in ratios), "|")
-
-
-def _chosen(found: list[Contender], only: tuple[str, ...]) -> list[Contender]:
-    """The peers that are wanted, and Inkstream in their classes."""
-    ours = [each for each in found if each.name == "Inkstream"]
-    peers = [each for each in found if each not in ours]
-    peers = [each for each in peers if f"{each.name} {each.setting}".startswith(only)]
-    return [each for each in ours if each.bits in {peer.bits for peer in peers}] + peers
+def shortened(workload: Workload, requests: int | None) -> Workload:
+    if requests and workload.clients == 1:
+        return replace(workload, requests=min(requests, workload.requests))
+    return workload
 
 
 def main(
-    peers: Path,
-    model: str = "gpt2",
-    text: Path | None = None,
+    peers: Annotated[Path, typer.Argument(exists=True, file_okay=False)],
+    model: Annotated[list[str] | None, Option(help="A folder in PEERS. By default, gpt2.")] = None,
+    ik: Annotated[Path | None, Option(exists=True, help="ik_llama.cpp's llama-server.")] = None,
+    text: Annotated[Path | None, Option(help="The file to cut prompts from.")] = None,
+    results: Annotated[
+        Path | None, Option(help="Keep readings in this JSON Lines file, and take only new ones.")
+    ] = None,
     rounds: int = 3,
-    only: list[str] | None = None,
-    workload: list[str] | None = None,
-    requests: int | None = None,
-    speculation: str = "auto",
+    bits: Annotated[list[int] | None, Option(help="By default, 16, 8 and 4.")] = None,
+    workload: Annotated[list[str] | None, Option(help="By default, all.")] = None,
+    requests: Annotated[int | None, Option(help="The most in a workload of one client.")] = None,
+    only: Annotated[
+        list[str] | None, Option(help='The peers that begin so, as in "llama-server F16 1 slot".')
+    ] = None,
+    shortlist: Annotated[
+        Path | None, Option(exists=True, help="A TOML file with an --only for each column.")
+    ] = None,
+    speculation: Annotated[str, Option(help="Inkstream's.")] = "auto",
     accuracy: bool = True,
-    chart: Path | None = None,
+    chart: Annotated[Path | None, Option(help="The SVG file to write.")] = None,
 ) -> None:
-    """--only keeps the peers that begin so, as in "llama" or "llama-server F16 1 slot".
+    if unknown := set(workload or ()) - WORKLOADS.keys():
+        raise typer.BadParameter(f"no workload is called {min(unknown)!r}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the contenders end too
+    readings, corpus = Results(results), read_corpus(text)
+    shortlists = tomllib.loads(shortlist.read_text("utf-8-sig")) if shortlist else {}
+    failures = []
+    for name in model or ["gpt2"]:
+        stem = peers / name
+        prompter = Prompter(read_tokenizer(stem), corpus)
+        possible = prompter.possible(SMALL_WORKLOADS if name in LARGE_MODELS else WORKLOADS)
+        rivals = shortlisted(
+            contenders.peers(stem, possible, ik), dict.fromkeys(possible, only or [""])
+        )
+        if name in shortlists:
+            rivals = shortlisted(rivals, shortlists[name])
+        entrants = [each for each in rivals if each.bits in (bits or CLASSES)]
+        classes = sorted({each.bits for each in entrants}, reverse=True)
+        ours = contenders.inkstream(stem, possible, speculation)
+        entrants[:0] = [each for each in ours if each.bits in classes]
+        if accuracy:
+            from divergence import add_divergences
 
-    --requests shortens the workloads that have one client, and --speculation is Inkstream's.
-    """
-    workloads = {name: WORKLOADS[name] for name in workload or WORKLOADS}
-    for name, each in workloads.items():
-        if requests and each.clients == 1:
-            workloads[name] = replace(each, requests=requests)
-    checkpoint = read_checkpoint(peers / model)
-    tokens = checkpoint.tokenizer.encode(read_corpus(text), add_special_tokens=False)
-    entrants = _chosen(contenders(peers, model, speculation), tuple(only or [""]))
-    speeds = run_rounds(entrants, workloads, tokens, rounds)
-    for bits in dict.fromkeys(each.bits for each in entrants):
-        print_table(_table(speeds, bits), bits)
-    if accuracy:
-        print()
-        report_accuracy(checkpoint, tokens)
-    if chart:
-        table = _table(speeds, 16)
-        panels = {
-            panel: [
-                Bar(name, row[panel], _figure(panel, row[panel])) for name, row in table.items()
-            ]
-            for panel in workloads
+            add_divergences(readings, stem, classes, prompter, corpus)
+        chosen = {
+            key: shortened(each, requests)
+            for key, each in possible.items()
+            if key in (workload or possible)
         }
-        chart.write_text(draw_chart(panels))
+        timing = Rounds(name, chosen, prompter, readings)
+        timing.run(entrants, rounds)
+        failures += [f"{each.label} at {each.bits} bits on {name}" for each in timing.failed]
+    report(readings, chart)
+    if failures:
+        raise SystemExit(f"These failed: {', '.join(failures)}")
 
 
 if __name__ == "__main__":

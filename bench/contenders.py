@@ -1,59 +1,73 @@
-"""Inkstream and its peers, each started with its best settings and timed on a workload."""
+"""Inkstream and its peers: what there is for a model, and the settings worth trying."""
 
-import json
 import os
-import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import httpx
-import uvloop
+from inkstream_cli.benchmarking.workloads import Workload
+from processes import Command, Process, library, server
+from results import OURS
 
-from inkstream_cli.benchmarking.measure import Api, Target, measure
-from inkstream_cli.benchmarking.workloads import SAMPLING, Workload
-from inkstream_server.hosting.server import bind
-
-START_SECONDS = 180
 THREADS = str(len(os.sched_getaffinity(0)))
-LLAMA_SLOTS = {"1 slot": "-np 1 -c 1024", "32 slots": "-np 32 -c 16384 -kvu"}
-
-
-class Timing(NamedTuple):
-    tokens_per_second: float
-    first_token_ms: float
-
-
-Timer = Callable[[Workload, list[int]], Timing]
+CLASSES = (16, 8, 4)
+GGUF_BITS = {"F16": 16, "Q8_0": 8, "Q4_0": 4, "Q4_K_M": 4}
+DRAFTS = {"big": "smol-Q8_0.gguf"}
+CONTEXT_STEP = 256
+"""llama.cpp rounds a slot's context to this."""
 
 
 class Contender(NamedTuple):
     name: str
     bits: int
     """The class it competes in. Float32 counts as 16."""
-    start: Callable[[], AbstractContextManager[Timer]]
-    setting: str = ""
+    setting: str
     """Of one name's settings, the best counts."""
+    workloads: tuple[str, ...]
+    """Those that the setting suits."""
+    start: Callable[[], AbstractContextManager[Process]]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.setting}".strip()
 
 
-def contenders(peers: Path, model: str, speculation: str = "auto") -> list[Contender]:
-    """Everything that the folder `peers` has this model for. `speculation` is Inkstream's."""
-    stem = peers / model
-    found = []
-    command: list[str | Path]
-    for bits in (16, 8):
-        command = [sys.executable, "-m", "inkstream_cli", "serve", stem, f"--precision={bits}"]
-        command.append(f"--speculation={speculation}")
-        found.append(Contender("Inkstream", bits, partial(_server, command, "generate")))
-    for bits, kind in [(16, "F16"), (8, "Q8_0")]:
-        for setting, flags in LLAMA_SLOTS.items():
-            command = [peers / "llama/bin/llama-server", "-m", f"{stem}-{kind}.gguf", "-t", THREADS]
-            start = partial(_server, [*command, *flags.split()], "openai")
-            found.append(Contender(f"llama-server {kind}", bits, start, setting))
+class GgufServer(NamedTuple):
+    name: str
+    command: Command
+    batching: Mapping[str, str]
+    """The flags of each way to run several slots."""
+    drafting: Mapping[str, str]
+
+
+def inkstream(stem: Path, workloads: Mapping[str, Workload], speculation: str) -> list[Contender]:
+    """`stem` is the model's folder. The peers' files lie beside it, and begin with its name."""
+    serve: Command = [sys.executable, "-m", "inkstream_cli", "serve", stem]
+    serve.append(f"--speculation={speculation}")
+    return [
+        Contender(
+            OURS,
+            bits,
+            "",
+            tuple(workloads),
+            partial(server, [*serve, f"--precision={bits}"], "generate"),
+        )
+        for bits in CLASSES
+    ]
+
+
+def peers(stem: Path, workloads: Mapping[str, Workload], ik: Path | None) -> Iterator[Contender]:
+    """Every peer that has its files for this model. `ik` is ik_llama.cpp's llama-server."""
+    for program in _gguf_servers(stem, ik):
+        for kind, bits in GGUF_BITS.items():
+            if (file := gguf_of(stem, kind)).exists():
+                for setting, flags, suited in _settings(program, stem, workloads):
+                    command = [*program.command, "-m", file, *flags]
+                    start = partial(server, command, "openai")
+                    yield Contender(f"{program.name} {kind}", bits, setting, suited, start)
     libraries = [
         ("OpenVINO GenAI fp16", 16, ["openvino", f"{stem}-ov-fp16"]),
         ("OpenVINO GenAI int8", 8, ["openvino", f"{stem}-ov-int8"]),
@@ -61,69 +75,59 @@ def contenders(peers: Path, model: str, speculation: str = "auto") -> list[Conte
         ("CTranslate2 int8", 8, ["ctranslate2", f"{stem}-ct2", "int8"]),
         ("transformers float32", 16, ["transformers", str(stem)]),
     ]
+    script = Path(__file__).with_name("library_peers.py")
     for name, bits, (peer, folder, *settings) in libraries:
         if Path(folder).exists():
-            script = Path(__file__).with_name("library_peers.py")
-            command = [peers / "venv/bin/python", script, peer, folder, *settings]
-            found.append(Contender(name, bits, partial(_library, command)))
-    return found
+            command = [stem.parent / "venv/bin/python", script, peer, folder, *settings]
+            yield Contender(name, bits, "", tuple(workloads), partial(library, command))
 
 
-@contextmanager
-def listening(command: list[str | Path]) -> Iterator[str]:
-    """Start a server on a free port of loopback, and give its URL once it is healthy."""
-    with bind("127.0.0.1", 0) as probe:
-        port = probe.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        try:
-            _await_health(url, server)
-            yield url
-        finally:
-            server.terminate()
+def gguf_of(stem: Path, kind: str) -> Path:
+    return stem.with_name(f"{stem.name}-{kind}.gguf")
 
 
-@contextmanager
-def _server(command: list[str | Path], api: Api) -> Iterator[Timer]:
-    with listening(command) as url:
+def _gguf_servers(stem: Path, ik: Path | None) -> Iterator[GgufServer]:
+    # Saving each finished prompt in memory costs both of them time, and no prompt comes twice.
+    common = ["-t", THREADS, "--cache-ram", "0"]
+    yield GgufServer(
+        "llama-server",
+        [stem.parent / "llama/bin/llama-server", *common],
+        batching={"apart": "", "unified": "-kvu"},
+        drafting={
+            "greedy draft": "--spec-type draft-simple",
+            "sampled draft": "--spec-type draft-simple --spec-draft-sampling probabilistic",
+        },
+    )
+    if ik and stem.name != "gpt2":  # which it cannot read
+        yield GgufServer(
+            "ik_llama.cpp",
+            [ik, "-rtr", *common],
+            batching={"unified": ""},
+            drafting={"greedy draft": "--spec-type draft:n_max=3,p_min=0"},
+        )
 
-        def timer(workload: Workload, text: list[int]) -> Timing:
-            figures = uvloop.run(measure(Target(url, api, "model"), workload, text))
-            return Timing(figures.tokens_per_second, figures.first_token_ms)
 
-        yield timer
+def _settings(
+    program: GgufServer, stem: Path, workloads: Mapping[str, Workload]
+) -> Iterator[tuple[str, Command, tuple[str, ...]]]:
+    """Each setting's name, its flags, and the workloads that it suits."""
+    for slots in sorted({count for each in workloads.values() for count in _slot_counts(each)}):
+        suited = {name: each for name, each in workloads.items() if slots in _slot_counts(each)}
+        longest = max(
+            each.shared_tokens + each.prompt_tokens + each.new_tokens for each in suited.values()
+        )
+        context = slots * (longest // CONTEXT_STEP + 1) * CONTEXT_STEP
+        size = f"-np {slots} -c {context}".split()
+        if slots > 1:
+            for way, flags in program.batching.items():
+                yield f"{slots} slots {way}", [*size, *flags.split()], tuple(suited)
+            continue
+        yield "1 slot", [*size], tuple(suited)
+        if draft := DRAFTS.get(stem.name):
+            for way, flags in program.drafting.items():
+                yield way, [*size, "-md", stem.with_name(draft), *flags.split()], ("chat", "solo")
 
 
-def _await_health(url: str, server: subprocess.Popen[bytes]) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while server.poll() is None and time.monotonic() < deadline:
-        with suppress(httpx.TransportError):
-            if httpx.get(f"{url}/health").is_success:
-                return
-        time.sleep(0.2)
-    raise RuntimeError(f"this did not start: {server.args!r}")
-
-
-@contextmanager
-def _library(command: list[str | Path]) -> Iterator[Timer]:
-    quiet = {"DO_NOT_TRACK": "1", "CI": "true", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | quiet) as peer:
-
-        def timer(workload: Workload, text: list[int]) -> Timing:
-            assert peer.stdin
-            assert peer.stdout
-            job = {
-                "prompts": workload.prompts(text),
-                "clients": workload.clients,
-                "new_tokens": workload.new_tokens,
-                "shared_tokens": workload.shared_tokens,
-                "temperature": SAMPLING["temperature"],
-                "top_k": SAMPLING["top_k"],
-            }
-            peer.stdin.write(json.dumps(job).encode() + b"\n")
-            peer.stdin.flush()
-            return Timing(*json.loads(peer.stdout.readline()))
-
-        yield timer
+def _slot_counts(workload: Workload) -> set[int]:
+    """Each slot reads a shared beginning for itself, so fewer slots than clients can be faster."""
+    return {1, 4, workload.clients} if workload.shared_tokens else {workload.clients}

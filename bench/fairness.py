@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 import typer
 
-from contenders import listening
+from processes import listening
 
 MOST_PROBES = 12
 SECONDS_BETWEEN_PROBES = 0.3
@@ -81,7 +81,7 @@ async def report(url: str) -> None:
 
 
 def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
-    with listening([sys.executable, "-m", "inkstream_cli", "serve", model]) as url:
+    with listening([sys.executable, "-m", "inkstream_cli", "serve", model]) as (url, *_):
         asyncio.run(report(url))
 
 

@@ -2,7 +2,8 @@
 
     python library_peers.py PEER FOLDER [SETTING]
 
-Each line of input is a job, and each line of output its tokens/s and first-token time.
+It prints a line once it has loaded. Then each line of input is a job, and each line of output its
+tokens/s and first-token time.
 """
 
 import json
@@ -134,6 +135,7 @@ def main(peer: str, *settings: str) -> None:
         each.__name__: each for each in (openvino, ctranslate2, transformers)
     }
     generate = peers[peer](*settings)
+    print("ready", flush=True)
     for line in sys.stdin:
         job = Job(**json.loads(line))
         firsts, lasts = zip(*(time_wave(generate, job, wave) for wave in job.waves()), strict=True)

@@ -11,8 +11,11 @@ from inkstream import load
 from inkstream.errors import InkstreamError
 from inkstream_cli.benchmarking import measure
 from inkstream_cli.benchmarking.connection import Reply
+from inkstream_cli.benchmarking.prompter import Prompter
+from inkstream_cli.benchmarking.questions import QUESTIONS
 from inkstream_cli.benchmarking.workloads import WORKLOADS, Workload
 from inkstream_server.hosting.server import url_of
+from tests.support.chat import chat_tokenizer
 from tests.support.checkpoints import save_random
 from tests.support.cli import complaint_of, run_command
 from tests.support.serving import serving
@@ -22,6 +25,7 @@ from tests.support.serving import serving
 def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     save_random(folder, n_positions=1024, n_layer=1)
+    (folder / "chat_template.jinja").write_text("Q: {{ messages[0].content }} A:")
     with load(folder) as model:
         yield model
 
@@ -48,6 +52,33 @@ def test_every_workload_is_measured(bench, url):
         assert figures["tokens_per_second"] > 0
         assert 0 < figures["first_token_ms"] <= figures["first_token_p99_ms"]
         assert figures["between_tokens_ms"] <= figures["longest_pause_ms"]
+
+
+def test_a_model_with_no_template_is_not_asked_to_chat(bench, url, tmp_path):
+    save_random(tmp_path, n_layer=1)
+    outcome = bench(url, "--json", "--small", "--model", tmp_path)
+    assert list(json.loads(outcome.out)) == ["solo", "crowd", "long"]
+    assert "no chat template" in complaint_of(bench(url, "--workload=chat", "--model", tmp_path))
+    assert "no small workload" in complaint_of(bench(url, "--workload=prefix", "--small"))
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_run_has_the_same_prompts_for_everyone_and_the_next_has_others(name):
+    def prompts(run):
+        return Prompter(chat_tokenizer(), str(list(range(2000)))).prompts(WORKLOADS[name], run)
+
+    assert prompts(1) == prompts(1)
+    assert len(prompts(1)) == WORKLOADS[name].requests
+    assert not [prompt for prompt in prompts(1) if prompt in prompts(2)]
+
+
+def test_every_question_goes_through_the_template_before_any_comes_again():
+    tokenizer = chat_tokenizer()
+    prompter, runs = Prompter(tokenizer, ""), range(5, 5 + len(QUESTIONS) // 3)
+    asked = [prompt for run in runs for prompt in prompter.prompts(WORKLOADS["chat"], run)]
+    assert sorted(map(tokenizer.decode, asked)) == sorted(
+        f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n" for question in QUESTIONS
+    )
 
 
 @pytest.mark.parametrize("api", ["generate", "openai"])

@@ -50,11 +50,16 @@ class Figures:
 
 
 async def measure(target: Target, workload: Workload, text: list[int]) -> Figures:
-    prompts, replies = workload.prompts(text), []
+    """On fresh cuts from `text`."""
+    return await measure_prompts(target, workload, workload.prompts(text))
+
+
+async def measure_prompts(target: Target, workload: Workload, prompts: list[list[int]]) -> Figures:
+    unsent, replies = iter(prompts), []
 
     async def client() -> None:
-        while prompts:
-            replies.append(await target.complete(prompts.pop(), workload.new_tokens))
+        for prompt in unsent:
+            replies.append(await target.complete(prompt, workload.new_tokens))
 
     await asyncio.gather(*(client() for _ in range(workload.clients)))
     streams = [_token_times(reply, workload.new_tokens) for reply in replies]
@@ -62,7 +67,7 @@ async def measure(target: Target, workload: Workload, text: list[int]) -> Figure
     waits = [times[0] - reply.sent_at for reply, times in zip(replies, streams, strict=True)]
     gaps = [later - earlier for times in streams for earlier, later in pairwise(times)] or [0]
     return Figures(
-        workload.requests * workload.new_tokens / seconds,
+        len(prompts) * workload.new_tokens / seconds,
         *(1000 * np.percentile(waits, [50, 99])).tolist(),
         *(1000 * np.percentile(gaps, [50, 99, 100])).tolist(),
     )
