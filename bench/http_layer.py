@@ -78,7 +78,8 @@ def empty_backend() -> Backend:
     context, capacity = GptConfig().max_positions, Capacity(WORKLOAD.clients, chunk_tokens=2048)
     pages = capacity.max_batch * pages_for(context)
     parts = {"context": context, "capacity": capacity, "pages": pages, "launch": launch}
-    return cast(Backend, SimpleNamespace(**parts, asynchronous=True, close=lambda: None))
+    modes = {"asynchronous": True, "speculation": None}
+    return cast(Backend, SimpleNamespace(**parts, **modes, close=lambda: None))
 
 
 def serve(listener: socket.socket, kind: str) -> None:

@@ -8,15 +8,14 @@ import torch
 
 from inkstream import GenerateOptions, load
 from inkstream.backends.choice import create_backend
-from inkstream.backends.cpu import backend as cpu
-from inkstream.backends.interface import MEBIBYTE, PAGE_SIZE, PageCopy, Span, Step
-from inkstream.backends.state import MOST_DRAFTS
+from inkstream.backends.interface import MEBIBYTE, MOST_DRAFTS, PAGE_SIZE, PageCopy, Span, Step
 from inkstream.errors import ContextLengthError, DeviceError
 from inkstream.sampling.draw import Draw
 from tests.support.backends import assert_close, logits_of, model_on, random_ids, state_of
 from tests.support.checkpoints import save_random
 from tests.support.families import FAMILIES, tiny_family
 from tests.support.models import VOCABULARY
+from tests.support.speculation import eager_drafts
 
 HYBRIDS = ["lfm2", "qwen3_5_text"]
 
@@ -68,10 +67,9 @@ def test_a_sequence_inherits_nothing_from_the_last_owner_of_its_pages(kind, any_
 
 
 @pytest.mark.parametrize(("kind", "drafts"), [("lfm2", True), ("qwen3_5_text", False)])
-def test_only_a_state_that_can_be_wound_back_is_drafted_for(kind, drafts, monkeypatch):
-    monkeypatch.setattr(cpu, "CACHED_BYTES", 0)
-    with backend_of(kind, device="cpu") as backend:
-        assert bool(backend.capacity.cheap_rows) == drafts
+def test_only_a_state_that_can_be_wound_back_is_drafted_for(kind, drafts):
+    with eager_drafts(), backend_of(kind, device="cpu") as backend:
+        assert bool(backend.speculation) == drafts
 
 
 @pytest.mark.parametrize(

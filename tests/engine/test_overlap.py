@@ -39,6 +39,7 @@ class LateBackend:
     """Its pages hold tokens in place of keys and values, and `model` reads them back."""
 
     asynchronous = True
+    speculation = None
     context = CONTEXT
 
     def __init__(self, model=checksum, pages=16):

@@ -12,6 +12,7 @@ from tests.support.backends import Watched, model_on, random_ids
 from tests.support.families import FAMILIES, tiny_family
 from tests.support.models import module_and_spec
 from tests.support.serving import Gate
+from tests.support.speculation import eager_drafts
 
 SYSTEM = random_ids(200)
 COMMON = {"max_new_tokens": 24, "logprobs": 5, "ignore_eos": True}
@@ -56,9 +57,10 @@ def start(request, tuned_backend):
         module, spec = module_and_spec(request.param)
         weights = module.state_dict()
 
-    def start(threads=1, overlapped=False, **limits):
-        gate = Gate()
-        backend = create_backend(spec, weights, threads=threads, **tuned_backend)
+    def start(threads=1, overlapped=False, drafting=False, **limits):
+        gate, asked = Gate(), {"threads": threads, "speculation": "auto" if drafting else "off"}
+        backend = create_backend(spec, weights, **asked, **tuned_backend)
+        assert bool(backend.speculation) == drafting
         if overlapped and not backend.asynchronous:
             backend = Overlapped(backend)
         model = model_on(gate.around(Watched(backend, **limits)))
@@ -66,7 +68,8 @@ def start(request, tuned_backend):
         return model
 
     start.layout = StateLayout(spec, 1)
-    return start
+    with eager_drafts():
+        yield start
 
 
 def together(model, requests=REQUESTS, cache_scope=None):
@@ -112,18 +115,18 @@ def test_without_the_cache(start, alone):
         assert model.engine.backend.rows > 20 * LEAST_ROWS
 
 
-@pytest.mark.parametrize("cheap_rows", [0, 4], ids=["plain", "drafting"])
+@pytest.mark.parametrize("drafting", [False, True], ids=["plain", "drafting"])
 @pytest.mark.parametrize(("cache_scope", "pages"), [(None, 33), ("", 21)], ids=["own", "shared"])
-def test_after_preemption(start, alone, cache_scope, pages, cheap_rows, tuned_backend):
+def test_after_preemption(start, alone, cache_scope, pages, drafting, tuned_backend):
     """The first two prompts fit the pool together, but their answers do not."""
-    if cheap_rows and tuned_backend["device"] == "cuda":
+    if drafting and tuned_backend["device"] == "cuda":
         pytest.skip("an asynchronous back end never drafts")
-    if cheap_rows and not start.layout.rewinds:
+    if drafting and not start.layout.rewinds:
         pytest.skip("a delta rule is never drafted for")
     if start.layout.pages:  # with no snapshot at their fork, the prompts share nothing
         with start() as model:
             pages = 33 + 2 * model.engine.backend.capacity.state_pages
-    with start(pages=pages, cheap_rows=cheap_rows) as model:
+    with start(pages=pages, drafting=drafting) as model:
         scheduler = model.engine._loop.scheduler
         with patch.object(scheduler, "_preempt", wraps=scheduler._preempt) as preempt:
             completions = together(model, REQUESTS[:2], cache_scope)
@@ -151,10 +154,10 @@ def test_when_pages_written_while_decoding_serve_the_next_turn(start):
         assert warm.tokens == model.engine.submit(history, options).result().tokens
 
 
-@pytest.mark.parametrize("mode", [{"cheap_rows": 4}, {"overlapped": True}], ids=str)
+@pytest.mark.parametrize("mode", [{"drafting": True}, {"overlapped": True}], ids=str)
 def test_when_snapshots_are_taken_along_an_answer_and_evicted(start, alone, mode, tuned_backend):
     drafts = start.layout.rewinds and tuned_backend["device"] == "cpu"
-    if not start.layout.pages or ("cheap_rows" in mode and not drafts):
+    if not start.layout.pages or ("drafting" in mode and not drafts):
         pytest.skip("needs a state, and for drafts one that can be wound back")
     with start() as model:
         pages = 40 + 3 * model.engine.backend.capacity.state_pages

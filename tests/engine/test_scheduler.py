@@ -13,7 +13,6 @@ from inkstream.backends.interface import PAGE_SIZE, Capacity
 from inkstream.engine.pages import PagePool
 from inkstream.engine.scheduler import Scheduler
 from inkstream.engine.sequence import Sequence
-from inkstream.engine.speculation import NgramDrafter
 
 CONTEXT = 5 * PAGE_SIZE
 FREE = StepCost()
@@ -26,10 +25,10 @@ def next_token(window):
 class Bench:
     """Runs plans as a back end would. A slot, or a page of state, holds the tokens that made it."""
 
-    def __init__(self, pages=100, max_batch=8, chunk_tokens=1000, **capacity):
+    def __init__(self, pages=100, max_batch=8, chunk_tokens=1000, drafts=0, **capacity):
         self.capacity = Capacity(max_batch, chunk_tokens, **capacity)
         self.scheduler = Scheduler(PagePool(pages), self.capacity, CONTEXT)
-        self.drafter = NgramDrafter(self.capacity.cheap_rows, CONTEXT)
+        self.drafts = drafts
         self.slots = {}
         self.prompt_lengths = {}
         self.drawn = {}
@@ -38,7 +37,7 @@ class Bench:
     def submit(self, prompt, new_tokens=1, scope=None, use_cache=True, scored=False, **owner):
         limit, target = len(prompt) + new_tokens, 1 if scored else len(prompt)
         scope = scope if use_cache and limit <= CONTEXT else None
-        sequence = Sequence(list(prompt), limit, target, use_cache, scope, use_cache, **owner)
+        sequence = Sequence(list(prompt), limit, target, use_cache, scope, **owner)
         self.drawn[sequence], self.prompt_lengths[sequence] = target, len(prompt)
         self.scheduler.add(sequence)
         return sequence
@@ -49,8 +48,10 @@ class Bench:
 
     def step(self):
         """Run one step, and return the length of each span."""
-        if self.scheduler.has_slack:
-            self.drafter.draft(self.scheduler.running)
+        running = self.scheduler.running
+        if self.scheduler.has_slack and len(running) * (1 + self.drafts) <= self.capacity.max_rows:
+            for sequence in running:
+                sequence.drafts = [0] * self.scheduler.reserve(sequence, self.drafts)
         plan = self.scheduler.schedule()
         lengths = [len(span.tokens) for span in plan.spans]
         assert bool(lengths) == bool(self.drawn)
@@ -84,7 +85,7 @@ class Bench:
         for index, slot in enumerate(state if span.start else []):
             part, past = self.slots[slot]
             assert (part, past[: span.start]) == (index, window)
-            assert len(past) - span.start <= max(0, self.capacity.cheap_rows - 1)  # wrong drafts
+            assert len(past) - span.start <= self.drafts  # wrong drafts
         for position, token in enumerate(span.tokens, span.start):
             assert token >= 0
             window = self.slots[slots[position]] = [*window, token]
@@ -113,7 +114,7 @@ class Traffic(RuleBasedStateMachine):
         states=st.just((0, 0)) | st.tuples(st.integers(1, 3), st.sampled_from([4, 2, 1])),
         max_batch=st.sampled_from([6, 3, 1]),
         chunk_tokens=st.sampled_from([7, 16, 50, 200]),
-        cheap_rows=st.sampled_from([4, 0]),
+        drafts=st.sampled_from([3, 0]),
         cost=st.sampled_from([FREE, StepCost(600, 10, 5, 1, 3)]),
     )
     def start(self, pages, states, **sizes):
@@ -187,8 +188,8 @@ def test_a_long_prompt_is_cut_into_chunks_and_never_stalls_a_stream():
     assert bench.finish() == [[30, 1], [30, 1], [10, 1], [1, 1], [1]]
 
 
-def test_spare_rows_are_shared_out_as_drafts_and_may_open_a_page():
-    bench = Bench(cheap_rows=4)
+def test_drafts_may_open_a_page_and_stop_short_of_the_last_token():
+    bench = Bench(drafts=1)
     for _ in range(2):
         bench.submit([0] * (PAGE_SIZE - 1), new_tokens=6)
     assert bench.finish() == [[15, 15], [2, 2], [2, 2], [1, 1]]

@@ -1,91 +1,130 @@
 """Speculative decoding saves steps, and changes nothing else."""
 
-from dataclasses import replace
+from itertools import count
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from inkstream import GenerateOptions
-from inkstream.engine.speculation import lookup
-from tests.support.backends import Watched, model_on, random_ids, scripted_backend
-from tests.support.models import TINY, tiny_model
+from inkstream.errors import RequestError
+from tests.support.backends import Watched, random_ids
+from tests.support.models import tiny_model
+from tests.support.serving import wait_until
+from tests.support.speculation import eager_drafts, spoil_drafts
 
-FEW_TOKENS = {"logit_bias": {1: 21, 2: 20, 3: 18}, "logprobs": 2, "max_new_tokens": 90}
+FEW_TOKENS = {"logit_bias": {1: 21, 2: 20, 3: 18}, "max_new_tokens": 90}
+PERSON = {
+    "type": "object",
+    "properties": {
+        "occupation": {"enum": ["carpenter", "astronomer"]},
+        "nickname": {"type": "string", "maxLength": 12},
+    },
+    "required": ["occupation", "nickname"],
+}
+OPTIONS = {
+    "plain": {},
+    "greedy": {"temperature": 0},
+    "filters": {"top_k": 20, "top_p": 0.9, "min_p": 0.02, "logprobs": 3},
+    "stop": {**FEW_TOKENS, "stop": '##"#'},
+    "stop token": {**FEW_TOKENS, "stop_token_ids": [3], "min_new_tokens": 20},
+    "penalties": {"repetition_penalty": 1.3, "frequency_penalty": 0.5, "logprobs": 2},
+    "no repeats": {"temperature": 0, "no_repeat_ngram_size": 2},
+    "schema": {"json_schema": PERSON, "ignore_eos": False, "logprobs": 1},
+    "regex": {"regex": "(ab|c{3,}d)+", "presence_penalty": 1},
+}
 
 
-@pytest.mark.parametrize(
-    ("tokens", "hints", "drafts"),
-    [
-        ([1], {}, []),
-        ([1, 2, 3, 1], {}, [2, 3, 1]),
-        ([1, 2, 3, 2, 4, 1, 2], {}, [3, 2, 4]),
-        ([1, 2, 3, 1, 2, 4, 1, 2], {}, [4, 1, 2]),
-        ([1, 2, 3, 4, 5, 3, 4, 6, 1, 2, 3, 4], {}, [5, 3, 4]),
-        ([256, 5, 9, 1, 8, 256], {}, [5, 9, 1]),
-        ([7, 7], {}, [7, 7, 7]),
-        ([1, 2], {2: 8, 4: 9}, [8]),
-        ([1, 2, 3], {3: 1, 4: 9}, [1, 2, 3]),
-    ],
+def options_of(name, seed=0):
+    return GenerateOptions(
+        **{"seed": seed, "max_new_tokens": 60, "ignore_eos": True} | OPTIONS[name]
+    )
+
+
+def outcome(completion):
+    return completion.tokens, completion.finish_reason
+
+
+@pytest.fixture(scope="module", params=[16, 8])
+def pair(request):
+    """The same model without speculation, and with it."""
+    asked = {"device": "cpu", "precision": request.param}
+    with eager_drafts(), tiny_model(speculation="off", **asked) as off, tiny_model(**asked) as on:
+        yield off, on
+
+
+@pytest.mark.parametrize("length", [3, 470], ids=["short", "sliding"])
+@pytest.mark.parametrize("name", OPTIONS)
+def test_answers_are_the_same_in_fewer_steps(pair, name, length):
+    prompt, options = random_ids(length), options_of(name)
+    answers, steps = [], []
+    for model in pair:
+        before = model.engine.stats().steps
+        first = model.generate(prompt, options)
+        steps.append(model.engine.stats().steps - before)
+        history = prompt + [token.id for token in first.tokens]  # its pages are in the prefix cache
+        answers.append([*map(outcome, [first, model.generate(history, options)])])
+    assert answers[1] == answers[0]
+    assert steps[1] < steps[0] * (0.6 if length == 3 else 1)
+
+
+@settings(max_examples=25)
+@given(
+    requests=st.lists(
+        st.tuples(st.sampled_from([*OPTIONS]), st.integers(1, 40), st.none() | st.integers(0, 30)),
+        min_size=1,
+        max_size=5,
+    ),
+    spoilt=st.sampled_from([0, 0.3, 1]),
+    pages=st.integers(9, 14),
 )
-def test_drafts_follow_the_latest_and_longest_match_or_else_a_hint(tokens, hints, drafts):
-    assert lookup(tokens, hints, 3) == drafts
+def test_any_draft_leaves_answers_alone_through_cancellation_and_preemption(
+    pair, requests, spoilt, pages
+):
+    """Some requests are cancelled between two steps of the copy, and the pool is too small."""
+    futures, copy_steps = [], count()
+
+    def cancel_those_due():
+        step = next(copy_steps)
+        for future, (*_, due) in zip(futures, requests, strict=False):
+            if due == step:
+                future.cancel()
+
+    def wrap(backend):
+        return Watched(spoil_drafts(backend, spoilt, meanwhile=cancel_those_due), pages)
+
+    off, calls = pair[0], [(random_ids(n), options_of(name, n)) for name, n, _ in requests]
+    with tiny_model(device="cpu", precision=off.engine.backend.precision, wrap=wrap) as model:
+        futures += [model.engine.submit(*call, cache_scope="") for call in calls]
+        wait_until(lambda: all(future.done() for future in futures))
+        wait_until(lambda: model.engine.stats().pages_used == 0)
+    for future, call in zip(futures, calls, strict=True):
+        assert future.cancelled() or outcome(future.result()) == outcome(off.generate(*call))
 
 
-def run(cheap_rows, precision, requests):
-    """Each answer, then that to its own history from the prefix cache, and the count of steps."""
-    settings = {"device": "cpu", "precision": precision}
-    with tiny_model(wrap=lambda inner: Watched(inner, cheap_rows=cheap_rows), **settings) as model:
-        answers = []
-        for prompt, options in requests:
-            first = model.generate(prompt, options)
-            history = prompt + [token.id for token in first.tokens]
-            answers += [first, model.generate(history, options, max_new_tokens=5)]
-        assert model.engine.meter.generated_tokens == sum(len(each.tokens) for each in answers)
-        return [(each.tokens, each.finish_reason) for each in answers], model.engine.stats().steps
+def test_a_request_fails_at_the_same_token_with_drafts(pair):
+    options = GenerateOptions(seed=1, regex="[ab]{30}", no_repeat_ngram_size=3, max_new_tokens=30)
+    shown = [[], []]
+    for model, tokens in zip(pair, shown, strict=True):
+        with pytest.raises(RequestError, match="leaves no token"):
+            model.engine.submit([1], options, tokens.append).result()
+    assert shown[0] == shown[1] != []
 
 
-@pytest.mark.parametrize("precision", [16, 8])
-def test_answers_are_the_same_in_fewer_steps(precision):
-    requests = [
-        (random_ids(length, seed), GenerateOptions(seed=seed, **FEW_TOKENS, **fields))
-        for seed, (length, fields) in enumerate(
-            [
-                (1, {}),
-                (30, {"temperature": 0}),
-                (470, {}),
-                (16, {"stop": '##"#'}),
-                (9, {"top_k": 2}),
-            ]
-        )
-    ]
-    plain, plain_steps = run(0, precision, requests)
-    drafted, drafted_steps = run(4, precision, requests)
-    assert drafted == plain
-    assert drafted_steps < 0.8 * plain_steps
+def test_forced_tokens_are_drafted_without_the_copy(pair):
+    text, copy_steps = "The quick brown fox", []
+    with tiny_model(device="cpu") as model:
+        spoil_drafts(model.engine.backend, 1, meanwhile=lambda: copy_steps.append(1))
+        model.engine.backend.speculation.copy = None
+        assert model.generate([1], regex=text, max_new_tokens=40).text == text
+        meter = model.engine.meter
+        assert (model.engine.stats().steps, copy_steps) == (4, [])
+        assert meter.drafted_tokens == meter.accepted_drafts == len(text) - 3
 
 
-@pytest.mark.parametrize(("vocabulary", "drafts"), [(1_000, False), (600_000, True)])
-def test_only_a_model_too_large_for_the_caches_drafts(vocabulary, drafts):
-    config = replace(TINY, vocab_size=vocabulary)
-    with tiny_model(config, device="cpu", wrap=Watched) as model:
-        model.generate([1, 2, 3], **FEW_TOKENS)
-        assert ([4] in model.engine.backend.steps) == drafts
-
-
-def test_speculation_off_drafts_nothing_and_gives_the_same_answer():
-    config, answers, most_rows = replace(TINY, vocab_size=600_000), {}, {}
-    for setting in ("auto", "off"):
-        with tiny_model(config, device="cpu", speculation=setting, wrap=Watched) as model:
-            answers[setting] = model.generate([1], seed=0, **FEW_TOKENS).tokens
-            most_rows[setting] = max(map(sum, model.engine.backend.steps))
-    assert most_rows == {"auto": 4, "off": 1}
-    assert answers["off"] == answers["auto"]
-
-
-def test_a_draw_after_a_wrong_draft_is_the_next_draft_for_its_place():
-    backend, spans = scripted_backend([5, 6, 7, 8, 9, 7, *range(20, 40)]), []
-    backend.capacity, launch = replace(backend.capacity, cheap_rows=4), backend.launch
-    backend.launch = lambda step: spans.append(step.spans[0].tokens) or launch(step)
-    with model_on(backend) as model:
-        tokens = model.generate([5, 1, 2, 3], max_new_tokens=7).tokens
-    assert spans[1:3] == [[5, 1, 2, 3], [6, 7, 8, 9]]
-    assert [token.id for token in tokens[:4]] == [5, 6, 7, 20]
+def test_wrong_drafts_are_counted_but_not_as_accepted(pair):
+    with tiny_model(device="cpu", wrap=lambda backend: spoil_drafts(backend, 0.5)) as model:
+        tokens = model.generate([1], options_of("plain")).tokens
+        meter, steps = model.engine.meter, model.engine.stats().steps
+    assert len(tokens) == meter.generated_tokens == steps + meter.accepted_drafts
+    assert 0 < meter.accepted_drafts < meter.drafted_tokens

@@ -100,6 +100,7 @@ def scripted_backend(script):
         capacity=Capacity(max_batch=1, chunk_tokens=LONGEST_SPAN),
         pages=pages_for(TINY.max_positions),
         asynchronous=False,
+        speculation=None,
         launch=launch,
         close=lambda: None,
     )

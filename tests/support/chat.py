@@ -110,6 +110,9 @@ class Script:
         only[word] = 1 << bit
         return only
 
+    def fork(self):
+        return None
+
     def accept(self, token):
         self._place += 1
         if self._inner:

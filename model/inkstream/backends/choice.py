@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -83,8 +82,8 @@ def create_backend(
         ) from error
     from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
     from inkstream.backends.cpu.build import build_image
+    from inkstream.backends.cpu.speculation import worth_speculating
 
-    backend = CpuBackend(spec, build_image(spec, weights, lambda matrix: precision), capacity)
-    if asked.speculation == "off":  # no other back end has rows to spare for drafts
-        backend.capacity = replace(backend.capacity, cheap_rows=0)
-    return backend
+    speculate = asked.speculation == "auto" and worth_speculating(spec, precision)
+    image = build_image(spec, weights, lambda matrix: precision, speculate)
+    return CpuBackend(spec, image, capacity, speculate)

@@ -4,7 +4,7 @@ A budget that is counted and not timed makes scheduling the same on every run.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from inkstream.spec import AttentionSpec, DeltaRuleSpec, LayerSpec, ModelSpec
 
@@ -20,6 +20,13 @@ FEWEST_ROWS = 32
 So every budget pays for this many to decode at a `SHORT_CONTEXT`, with the head and attention.
 """
 SHORT_CONTEXT = 256
+
+
+class WeightCost(NamedTuple):
+    """What one weight costs a step in some format, in multiply-adds of 16 bits."""
+
+    read: float
+    row: float
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from inkstream.backends.cost import StepCost
+from inkstream.backends.cost import StepCost, WeightCost
 from inkstream.errors import DeviceError
 from inkstream.sampling.draw import Draw, Drawn
 
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 PAGE_SIZE = 16
 """Positions in a page of the KV cache."""
+
+MOST_DRAFTS = 7
+"""A span may begin up to this many places before the end of the last one."""
 
 MEBIBYTE = 2**20
 SHARED_KV_BYTES = 1024 * MEBIBYTE
@@ -73,8 +76,6 @@ class Capacity:
     cost: StepCost = field(default_factory=StepCost)
     spare_bytes: int = SHARED_KV_BYTES
     """The most that a host can spare for its KV cache."""
-    cheap_rows: int = 0
-    """A step of up to this many rows takes little longer than one. Asynchronous back ends say 0."""
     state_pages: int = 0
     """What each running sequence holds for the state of the model's recurrent layers."""
 
@@ -97,6 +98,23 @@ class Capacity:
         return min(allowed // page_bytes, self.max_batch * each)
 
 
+class Speculation(Protocol):
+    """What a synchronous back end offers, if a step of a few rows takes little longer than one."""
+
+    exact: WeightCost
+    copy: WeightCost | None
+    """Of a rougher copy of the weights, if there is one."""
+
+    def draft(self, step: Step) -> list[tuple[int, float]]:
+        """Run a step on the copy. Each draw gives a token, and its lead in logits over the next.
+
+        The copy uses the same pages, so an exact step must go over its places again.
+        """
+
+    def redraw(self, index: int, draw: Draw) -> Drawn:
+        """Draw again from the logits of one of the latest step's draws."""
+
+
 class Backend(Protocol):
     name: str
     device: str
@@ -107,6 +125,9 @@ class Backend(Protocol):
     pages: int
     asynchronous: bool
     """Whether `launch` returns while the step still runs, so that the next can be queued."""
+
+    @property
+    def speculation(self) -> Speculation | None: ...
 
     def launch(self, step: Step) -> Callable[[], list[Drawn]]:
         """Start a step. The function returned waits for it, and gives one result per draw."""

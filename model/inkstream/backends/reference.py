@@ -25,6 +25,7 @@ class ReferenceBackend:
     name = "reference"
     precision = 32
     asynchronous = False
+    speculation = None
 
     def __init__(
         self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, device: str

@@ -12,13 +12,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
+from inkstream.backends.interface import MOST_DRAFTS
 from inkstream.spec import STRIP, AttentionSpec, DeltaRuleSpec, ModelSpec
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-MOST_DRAFTS = 3
-"""A ring has this many rows to spare, so that wrong drafts overwrite no input that is needed."""
 LEAST_CELL = 1024
 
 
@@ -46,7 +45,7 @@ class StateLayout:
         rules = [each for each in mixers.values() if isinstance(each, DeltaRuleSpec)]
         self.rewinds = not rules
         """Whether a span may begin up to `MOST_DRAFTS` before the end of the last one."""
-        spare = MOST_DRAFTS if self.rewinds else 0
+        spare = MOST_DRAFTS if self.rewinds else 0  # so wrong drafts overwrite nothing needed
         rings = {index: max(1, each.taps - 1 + spare) for index, each in mixers.items()}
         tallest = max([0, *rings.values(), *(each.key_size for each in rules)])
         self.cell = max(LEAST_CELL, tallest * STRIP)

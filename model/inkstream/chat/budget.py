@@ -50,6 +50,10 @@ class _BudgetMatcher:
             self._outline.feed(self._budget.spell(token))
             self._close_if_spent()
 
+    def fork(self) -> Matcher | None:
+        matcher = self._closing or self._inner
+        return matcher.fork() if matcher else None
+
     def _close_if_spent(self) -> None:
         """A marker that the model may have begun itself is left to run its course."""
         if self._outline.section is not Section.REASONING:

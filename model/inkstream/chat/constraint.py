@@ -107,6 +107,9 @@ class TurnMatcher:
         if self._grammar:
             self._grammar.accept(token)
 
+    def fork(self) -> Matcher | None:
+        return self._grammar.fork() if self._grammar else None
+
 
 @dataclass(frozen=True)
 class Either:
@@ -140,3 +143,6 @@ class _EitherMatcher:
         self._matchers = [each for each, mask in pairs if mask[token // 32] >> token % 32 & 1]
         for matcher in self._matchers:
             matcher.accept(token)
+
+    def fork(self) -> Matcher:
+        return _EitherMatcher([matcher.fork() for matcher in self._matchers])

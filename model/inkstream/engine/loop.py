@@ -15,12 +15,16 @@ from inkstream.engine.pages import PagePool
 from inkstream.engine.request import Request
 from inkstream.engine.scheduler import Scheduler, Target
 from inkstream.engine.sequence import Sequence
-from inkstream.engine.speculation import NgramDrafter
-from inkstream.sampling.draw import NO_TOKEN, Draw, Drawn
+from inkstream.engine.speculation.drafter import Drafter
+from inkstream.sampling.draw import Draw, Drawn
+
+_UNWANTED = Draw(vocabulary=1)
+"""Keeps the other draws of a step in their places."""
 
 
 class _Launched(NamedTuple):
     targets: list[Target]
+    draws: list[Draw]
     results: Callable[[], list[Drawn]]
     blocks_next_step: bool
 
@@ -28,7 +32,8 @@ class _Launched(NamedTuple):
 class StepLoop:
     def __init__(self, backend: Backend) -> None:
         self.scheduler = Scheduler(PagePool(backend.pages), backend.capacity, backend.context)
-        self._drafter = NgramDrafter(backend.capacity.cheap_rows, backend.context)
+        speculation = backend.speculation
+        self._drafter = Drafter(backend, speculation, self.scheduler) if speculation else None
         self.steps = 0
         self.meter = Meter()
         self._backend = backend
@@ -53,6 +58,8 @@ class StepLoop:
         if self._requests.pop(request.sequence, None):
             del self._stopwatches[request.sequence]
             self.scheduler.remove(request.sequence)
+            if self._drafter:
+                self._drafter.forget(request.sequence)
             request.close()
 
     def step(self) -> None:
@@ -64,8 +71,7 @@ class StepLoop:
             self._in_flight = None
 
     def _launch(self) -> _Launched | None:
-        if self.scheduler.has_slack:
-            self._drafter.draft(self.scheduler.running)
+        drafter = self._drafter if self._drafter and self._drafter.draft(self._requests) else None
         plan = self.scheduler.schedule()
         if not plan.spans:
             return None
@@ -76,30 +82,45 @@ class StepLoop:
         step = Step(plan.spans, rows, [self._draw(target) for target in plan.targets], plan.copies)
         self.steps += 1
         self.meter.batch.add(len(plan.spans))
-        return _Launched(plan.targets, self._backend.launch(step), blocks_next_step)
+        began = time.perf_counter()
+        results = self._backend.launch(step)
+        if drafter:
+            drafter.time_step(len(plan.spans), plan.rows, time.perf_counter() - began)
+        return _Launched(plan.targets, step.draws, results, blocks_next_step)
 
     def _draw(self, target: Target) -> Draw:
-        request = self._requests[target.sequence]
+        sequence, request = target.sequence, self._requests[target.sequence]
+        if sequence.drafts and target.place > len(sequence.tokens):
+            self.meter.drafted_tokens += 1
+            if request.rules.needs_last_token:
+                return _UNWANTED  # it is drawn on delivery, if the drafts before it were right
         try:
             return request.draw(target.place)
         except Exception as error:
             request.fail(_without_locals(error))
-            return Draw(vocabulary=1)  # keeps the other draws in their places
+            return _UNWANTED
 
     def _deliver(self, launched: _Launched) -> None:
         results, now = launched.results(), time.monotonic()
-        for target, drawn in zip(launched.targets, results, strict=True):
-            request = self._requests.get(target.sequence)
+        for index, (target, drawn) in enumerate(zip(launched.targets, results, strict=True)):
+            sequence, place, _ = target
+            request = self._requests.get(sequence)
             if request is None:
                 continue  # it has ended
-            if target.place >= target.sequence.length:  # this draw followed a wrong draft
-                if drawn.token != NO_TOKEN:
-                    self._drafter.hint(target.sequence, target.place, drawn.token)
+            deferred = launched.draws[index] is _UNWANTED
+            if place >= sequence.length:  # this draw followed a wrong draft
+                if self._drafter and not deferred:
+                    self._drafter.hint(sequence, place, drawn.token)
                 continue
             try:
                 if not request.future.done():
-                    self._stopwatches[target.sequence].lap(target.place, now)
-                    request.accept(target.place, drawn)
+                    if self._drafter:
+                        if deferred:
+                            drawn = self._drafter.speculation.redraw(index, request.draw(place))
+                        self._drafter.learn(sequence, place, drawn.token)
+                        self.meter.accepted_drafts += sequence.drafts[:1] == [drawn.token]
+                    self._stopwatches[sequence].lap(place, now)
+                    request.accept(place, drawn)
             except Exception as error:
                 request.fail(_without_locals(error))
             if request.future.done():

@@ -32,6 +32,8 @@ class Meter:
         self.batch = Histogram(SEQUENCES)
         self.prompt_tokens = 0
         self.cached_tokens = 0
+        self.drafted_tokens = 0
+        self.accepted_drafts = 0
         self.endings = dict.fromkeys([*get_args(FinishReason), "cancelled", "error"], 0)
 
     @property

@@ -68,7 +68,7 @@ class Request:
         self.future: Future[Completion] = Future()
         self.rules = call.rules
         self.prompt_tokens = len(prompt)
-        self._tokenizer = call.tokenizer
+        self.tokenizer = call.tokenizer
         self._seed = secrets.randbits(53) if options.seed is None else options.seed
         self._sampler: Sampler | None = None  # made when it is needed, as it may be large
         self._text = TextStream(options.stop or ())
@@ -77,19 +77,22 @@ class Request:
         target = 1 if scored else len(prompt)
         self.sequence = sequence = Sequence(list(prompt), limit, target, options.use_cache)
         sequence.client, sequence.call = call.client, call
-        sequence.draftable = options.use_cache and not self.rules.needs_last_token
         # A sequence that starts its window anew writes over its pages, so it can't share them.
         if call.cache_scope is not None and options.use_cache and limit <= call.lengths.context:
             sequence.cache_scope = hashlib.blake2b(call.cache_scope.encode()).digest()
+
+    @property
+    def sampler(self) -> Sampler:
+        if self._sampler is None:
+            self._sampler = Sampler(self.rules, self.sequence.tokens, self._seed, self._choice)
+        return self._sampler
 
     def draw(self, place: int) -> Draw:
         """How to choose, or for a prompt token how to score, the sequence's token `place`."""
         if place < self.prompt_tokens:
             alternatives, forced = self._options.logprobs or 0, self.sequence.tokens[place]
-            return Draw(self._tokenizer.size, logprobs=alternatives, forced=forced)
-        if self._sampler is None:
-            self._sampler = Sampler(self.rules, self.sequence.tokens, self._seed, self._choice)
-        return self._sampler.draw(place - self.prompt_tokens)
+            return Draw(self.tokenizer.size, logprobs=alternatives, forced=forced)
+        return self.sampler.draw(place - self.prompt_tokens)
 
     def accept(self, place: int, drawn: Drawn) -> None:
         """Take the result of `draw(place)`."""
@@ -99,7 +102,7 @@ class Request:
             self._accept_sampled(place, drawn)
             return
         assert self._on_prompt_token
-        self._on_prompt_token(self._token(drawn, self._tokenizer.piece(drawn.token)))
+        self._on_prompt_token(self._token(drawn, self.tokenizer.piece(drawn.token)))
         if place + 1 == self.sequence.limit:
             self.finish("length")
 
@@ -119,8 +122,7 @@ class Request:
         self._sampler = None
 
     def _accept_sampled(self, place: int, drawn: Drawn) -> None:
-        options, tokenizer, sampler = self._options, self._tokenizer, self._sampler
-        assert sampler
+        options, tokenizer, sampler = self._options, self.tokenizer, self.sampler
         self.sequence.settle(drawn.token)
         sampler.accept(drawn.token)
         at_end, complete = drawn.token in self.rules.endings, sampler.complete
@@ -145,6 +147,6 @@ class Request:
     def _token(self, drawn: Drawn, text: str) -> Token:
         if drawn.alternatives is None:
             return Token(drawn.token, text)
-        piece = self._tokenizer.piece
+        piece = self.tokenizer.piece
         top = [Alternative(token, piece(token), logprob) for token, logprob in drawn.alternatives]
         return Token(drawn.token, text, drawn.logprob, top)

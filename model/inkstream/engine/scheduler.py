@@ -14,7 +14,7 @@ from itertools import count
 from operator import attrgetter
 from typing import NamedTuple
 
-from inkstream.backends.interface import Capacity, PageCopy, Span, pending_token
+from inkstream.backends.interface import PAGE_SIZE, Capacity, PageCopy, Span, pending_token
 from inkstream.engine.line import Line, round_robin
 from inkstream.engine.pages import PagePool
 from inkstream.engine.paging import missing_pages, publish_prefix, share_prefix
@@ -88,6 +88,17 @@ class Scheduler:
         if self.waiting or self.pool.available < len(self.running):
             return False
         return not any(sequence.prefilling for sequence in self.running)
+
+    def reserve(self, sequence: Sequence, drafts: int) -> int:
+        """In a step with slack, make room for up to so many drafts, and say for how many."""
+        known = len(sequence.tokens)
+        if not sequence.use_cache or sequence.target != known:
+            return 0
+        # A token is drawn after the drafts too. It must not end the sequence or slide it.
+        drafts = min(drafts, min(sequence.limit - 2, self._context - 1) - known)
+        if drafts > 0 and known + drafts > len(sequence.pages) * PAGE_SIZE:
+            sequence.pages.append(self.pool.allocate())
+        return max(0, drafts)
 
     def schedule(self) -> Plan:
         """Plan a step and count it as done: a sampled token joins its sequence as pending."""
@@ -233,10 +244,10 @@ class Scheduler:
 
     def _advance(self, sequence: Sequence, length: int, plan: Plan) -> None:
         start, stop = sequence.computed, sequence.computed + length
-        if state := sequence.state:
+        if sequence.state:
             self._snapshots.prepare(sequence, plan.copies)
         publish_prefix(self.pool, sequence, stop)
-        plan.spans.append(Span(sequence.inputs(stop), sequence.position, sequence.pages, state))
+        plan.spans.append(sequence.span(start, stop))
         while sequence.target <= stop and not sequence.finished:
             row = plan.rows + sequence.target - 1 - start
             plan.targets.append(Target(sequence, sequence.target, row))

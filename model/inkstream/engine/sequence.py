@@ -8,6 +8,8 @@ model with recurrent layers also has a state, which stands at `computed`.
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from inkstream.backends.interface import Span
+
 
 @dataclass(eq=False)
 class Sequence:
@@ -20,8 +22,6 @@ class Sequence:
     use_cache: bool = True
     cache_scope: bytes | None = None
     """Sequences of one scope share equal prefixes. None shares nothing."""
-    draftable: bool = False
-    """Whether a draw can be made before the token ahead of it is known."""
     client: Hashable = None
     call: Hashable = field(default_factory=object)
     """The machine is shared fairly between clients, and between the calls of each."""
@@ -70,12 +70,12 @@ class Sequence:
     def finished(self) -> bool:
         return self.target >= self.limit
 
-    def inputs(self, stop: int) -> list[int]:
-        """What a step is given for the places from `computed` to `stop`."""
-        start, known = self.computed, len(self.tokens)
-        if stop <= known:
-            return self.tokens[start:stop]
-        return self.tokens[start:] + (self.drafts + self.pending)[max(0, start - known) :]
+    def span(self, start: int, stop: int) -> Span:
+        """What a step is given for the places from `start` to `stop`."""
+        tokens, known = self.tokens[start:stop], len(self.tokens)
+        if stop > known:
+            tokens += (self.drafts + self.pending)[max(0, start - known) :]
+        return Span(tokens, start - self.window_start, self.pages, self.state)
 
     def next_stop(self) -> int:
         """The furthest place that its next span may reach."""

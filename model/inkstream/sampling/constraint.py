@@ -19,6 +19,9 @@ class Matcher(Protocol):
     def accept(self, token: int) -> None:
         """Note the token that was drawn, which may be an end token."""
 
+    def fork(self) -> "Matcher | None":
+        """A copy for drafts to follow, or None to leave them free. It need not be faithful."""
+
 
 class Constraint(Protocol):
     """Compiled once for a request, and shared by its sequences."""

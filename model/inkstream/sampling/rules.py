@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Collection
+from copy import copy
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -88,6 +89,14 @@ class Sampler:
         if self._matcher:
             self._matcher.accept(token)
 
+    def fork(self) -> "Sampler":
+        """One that can follow drafts, and leave this one as it is."""
+        fork = copy(self)
+        fork._matcher = self._matcher.fork() if self._matcher else None
+        fork._penalties = self._penalties.fork() if self._penalties else None
+        fork._history = copy(self._history)
+        return fork
+
     def _mask(self, generated: int) -> NDArray[np.uint32] | None:
         options = self._rules.options
         mask = self._matcher.mask() if self._matcher else None
@@ -151,6 +160,11 @@ class _Penalties:
         penalties = options.presence_penalty + options.frequency_penalty * (count + 1)
         bias = (options.logit_bias or {}).get(token, 0)
         self._table[row] = (token, options.repetition_penalty, bias - penalties)
+
+    def fork(self) -> "_Penalties":
+        fork = copy(self)
+        fork._table, fork._generated = self._table.copy(), self._generated.copy()
+        return fork
 
     def _row_for(self, token: int) -> int:
         row = int(self._first_tokens.searchsorted(np.int32(token)))

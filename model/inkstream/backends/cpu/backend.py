@@ -2,31 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.formats.layout import TILE
-from inkstream.backends.cpu.image import EXACT, Image, relocated
+from inkstream.backends.cpu.image import DRAFT, EXACT, Image, relocated
 from inkstream.backends.cpu.kernels import attention, matmul, recurrence, rowwise, sampler
 from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
 from inkstream.backends.cpu.records import BLOCK, BLOCK_ROWS, DRAW, STATE, Kind, Records
 from inkstream.backends.cpu.runtime.rope_tables import RopeTables
 from inkstream.backends.cpu.runtime.threads import Team
-from inkstream.backends.interface import MEBIBYTE, Capacity, Span, Step, pages_for
+from inkstream.backends.cpu.speculation import REDRAW, CpuSpeculation
+from inkstream.backends.interface import Capacity, Span, Step, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS, pack_draws, unpack_results
 from inkstream.backends.pooling import Floats, output_rows, pool
-from inkstream.backends.state import MOST_DRAFTS, StateLayout
+from inkstream.backends.state import StateLayout
 from inkstream.sampling.draw import Drawn
 from inkstream.spec import ModelSpec
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-CACHED_BYTES = 32 * MEBIBYTE
-"""More weights than this stream from memory, and then a whole tile of rows costs little more."""
-assert TILE <= 1 + MOST_DRAFTS
 
 
 class CpuBackend:
@@ -34,14 +33,16 @@ class CpuBackend:
     device = "cpu"
     asynchronous = False
 
-    def __init__(self, spec: ModelSpec, image: Image, capacity: Capacity) -> None:
+    def __init__(
+        self, spec: ModelSpec, image: Image, capacity: Capacity, speculate: bool = False
+    ) -> None:
         self.context, self.vocab_size = spec.context, spec.vocab_size
         self._pooling = spec.pooling
         max_rows = capacity.max_rows
         self._arena = arena = Arena()
         layout = StateLayout(spec, layer_offsets(spec)[-1])
         page_bytes = layout.page_bytes
-        capacity = replace(capacity, state_pages=layout.pages)
+        self.capacity = capacity = replace(capacity, state_pages=layout.pages)
         self.pages = capacity.pages(spec.context, page_bytes)
 
         self._constants = image.constants
@@ -52,15 +53,18 @@ class CpuBackend:
             **{old: arena.reserve_lazily(max_rows * size) for old, size in image.buffers.items()},
             **self._rope_tables.addresses,
         }
-        self._programs = {name: relocated(each, moves) for name, each in image.programs.items()}
-        self._program = self._programs[EXACT]
-        exact = _matrices_of(self._program)
-        self.precision = int(exact["bits"].min())
-        streams = 2 * exact["outputs"] @ exact["columns"] > CACHED_BYTES
-        drafts = streams and layout.rewinds and not spec.pooling
-        self.capacity = replace(capacity, cheap_rows=TILE if drafts else 0)
+        # The threads know one table of instructions, and a step runs one part of it.
+        programs = {**image.programs, REDRAW: image.programs[EXACT][-1:]}
+        table = np.concatenate([relocated(each, moves) for each in programs.values()])
+        bounds = pairwise(accumulate(map(len, programs.values()), initial=0))
+        self._bounds = dict(zip(programs, bounds, strict=True))
+        programs = {name: table[first:end] for name, (first, end) in self._bounds.items()}
+        self._program, matrices = programs[EXACT], _matrices_of(table)
+        self.precision = int(_matrices_of(self._program)["bits"].min())
+        self.speculation = None
+        if speculate:
+            self.speculation = CpuSpeculation(self.precision, programs, self._run)
 
-        matrices = np.concatenate([_matrices_of(each) for each in self._programs.values()])
         self._tokens = np.zeros(max_rows, np.int32)
         most_pages = layout.pages + pages_for(spec.context)
         self._block_tables = np.zeros(capacity.max_batch * most_pages, np.int32)
@@ -96,22 +100,16 @@ class CpuBackend:
         }.items():
             self._state[name] = value
 
-        self._team = Team(capacity.threads, self._program, self._states, self._blocks, self._draws)
+        self._team = Team(capacity.threads, table, self._states, self._blocks, self._draws)
 
     def launch(self, step: Step) -> Callable[[], list[Drawn]]:
         for source, target in step.copies:
             self._pool[target] = self._pool[source]
-        self._write_spans(step.spans)
-        records, extras = pack_draws(step)
-        count = self._state["draw_count"] = len(step.draws)
-        self._draws.view(np.uint8)[: len(records)] = np.frombuffer(records, np.uint8)
-        if extras:
-            self._state["extras"] = np.frombuffer(extras, np.uint8).ctypes.data
-        self._team.run_step()
+        words = self._run(EXACT, step)
         if self._pooling:
             drawn = pool(self._pooling, step, self._output(output_rows(self._pooling, step)))
         else:
-            drawn = unpack_results(step, self._results[:count])
+            drawn = unpack_results(step, words)
         return lambda: drawn
 
     def logits(self) -> "Tensor":
@@ -127,6 +125,18 @@ class CpuBackend:
         last = self._program[-1]
         values = self._arena.floats(last["source"], rows * last["source_stride"])
         return values.reshape(rows, last["source_stride"])[:, : last["inputs"]]
+
+    def _run(self, program: str, step: Step) -> NDArray[np.int32]:
+        self._state["first"], self._state["end"] = self._bounds[program]
+        self._state["drafting"] = program == DRAFT
+        self._write_spans(step.spans)
+        records, extras = pack_draws(step)
+        count = self._state["draw_count"] = len(step.draws)
+        self._draws.view(np.uint8)[: len(records)] = np.frombuffer(records, np.uint8)
+        if extras:
+            self._state["extras"] = np.frombuffer(extras, np.uint8).ctypes.data
+        self._team.run_step()
+        return self._results[:count]
 
     def _write_spans(self, spans: list[Span]) -> None:
         tokens: list[int] = []

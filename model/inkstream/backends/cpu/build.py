@@ -4,14 +4,20 @@ from collections.abc import Callable, Mapping
 
 from torch import Tensor
 
-from inkstream.backends.cpu.image import EXACT, Image
+from inkstream.backends.cpu.image import DRAFT, EXACT, Image
 from inkstream.backends.cpu.runtime.program import Recorder
 from inkstream.spec import ModelSpec
 
 
 def build_image(
-    spec: ModelSpec, weights: Mapping[str, Tensor], bits_of: Callable[[str], int]
+    spec: ModelSpec,
+    weights: Mapping[str, Tensor],
+    bits_of: Callable[[str], int],
+    draft: bool = False,
 ) -> Image:
     """`bits_of` chooses each matrix's format by its name, such as "blocks.0.mlp.fc1"."""
     recorder = Recorder(spec)
-    return recorder.image({EXACT: recorder.record(weights, bits_of)})
+    programs = {EXACT: recorder.record(weights, bits_of)}
+    if draft:
+        programs[DRAFT] = recorder.record(weights, lambda matrix: 8)
+    return recorder.image(programs)

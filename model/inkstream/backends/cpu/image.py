@@ -11,6 +11,8 @@ from inkstream.backends.cpu.records import ADDRESS, INSTRUCTION, Records
 
 EXACT = "exact"
 """The name of the program whose results are the model's."""
+DRAFT = "draft"
+"""The name of the program of the 4-bit copy, if there is one."""
 
 
 class Rope(NamedTuple):

@@ -73,13 +73,13 @@ An address of 0 means that there is none. `units` and the tasks are planned for 
 
 STATE = _record(
     """
-    rows block_count draw_count threads
+    first end drafting rows block_count draw_count threads
     *tokens *block_tables *extras *results
     state_pages cells_per_page cell
     *kv page_bytes *quantized *quantized_scales *corrections *scratch scratch_bytes
     """
 )
-"""The size of the current step, and the memory that all instructions share."""
+"""The current step's instructions and size, and the memory that all instructions share."""
 
 BLOCK = _record("first_row rows position block_table end")
 """Consecutive rows of a span, which stops before position `end`.

@@ -4,6 +4,7 @@ import math
 import random
 import threading
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import partial
 from time import thread_time
 from typing import NoReturn, TypeVar
@@ -128,6 +129,12 @@ class GrammarMatcher:
             self._text += tokenizer.token_bytes(token)
         if check and self.complete:
             check(self._text.decode(errors="replace"))
+
+    def fork(self) -> "GrammarMatcher":
+        fork = copy(self)
+        fork._parser = self._parser.deep_copy()
+        fork._tokens, fork._text = self._tokens.copy(), self._text.copy()
+        return fork
 
     def accept_bytes(self, data: bytes) -> bool:
         """Note text that was drawn unmasked. False, with nothing noted, if it does not fit."""

@@ -189,7 +189,8 @@ def _adjust(values: Pointer, draw: Record, extras: int) -> None:
 
 
 @kernel
-def _choose(contest: Contest, draw: Record) -> int:
+def _score(contest: Contest, draw: Record) -> int:
+    """Filter the contenders and add their noise. Returns how many are left."""
     count = draw.vocabulary
     if draw.temperature:
         if draw.top_k:
@@ -200,7 +201,14 @@ def _choose(contest: Contest, draw: Record) -> int:
         if draw.log_min_p > -math.inf:
             count = _keep_from(contest, count, peak + draw.temperature * draw.log_min_p)
         _add_noise(contest, count, peak, draw)
-    return int(contest.ids[_winner(contest, count)])
+    return int(count)
+
+
+@kernel
+def _margin(contest: Contest, count: int, winner: int, draw: Record) -> float:
+    """By how much, in logits, the winner leads."""
+    best, contest.values[winner] = contest.values[winner], -math.inf
+    return float((best - _peak(contest.values, count)) * (draw.temperature or 1.0))
 
 
 @kernel
@@ -233,6 +241,11 @@ def draw_token(op: Record, state: Record, row: int, draw: Record, scratch: int) 
     if draw.forced < 0:
         _enter(contest, logits, draw.vocabulary)
         _adjust(contest.values, draw, state.extras)
-        int32s(result)[0] = _choose(contest, draw)
+        count = _score(contest, draw)
+        winner = _winner(contest, count)
+        int32s(result)[0] = contest.ids[winner]
+        if state.drafting:
+            floats(result)[1] = _margin(contest, count, winner, draw)
+            return
     if draw.logprobs >= 0:
         _report(contest, logits, op.inputs, draw, result)

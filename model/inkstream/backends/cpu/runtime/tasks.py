@@ -38,7 +38,8 @@ def _rows(op: Record, state: Record) -> int:
 def _plan(program: Records, state: Record) -> int:
     """Cut each instruction into tasks for the current step, and return their number."""
     total = 0
-    for op in program:
+    for index in range(state.first, state.end):
+        op = program[index]
         rows = _rows(op, state)
         if op.kind == Kind.MULTIPLY:
             op.units = padded(op.outputs) // LANES if rows else 0
@@ -57,8 +58,9 @@ def _plan(program: Records, state: Record) -> int:
 
 
 @kernel
-def _instruction_of(program: Records, task: int, guess: int) -> int:
-    index = guess if program[guess].first_task <= task else 0
+def _instruction_of(program: Records, state: Record, task: int, guess: int) -> int:
+    known = state.first <= guess < state.end and program[guess].first_task <= task
+    index = guess if known else int(state.first)
     while task >= program[index].first_task + program[index].tasks:
         index += 1
     return index
@@ -124,12 +126,13 @@ def work(
     if thread == 0:
         total = _plan(program, state)
         begin_step(board, total, scratch)
-    index, last = 0, program[len(program) - 1]
+    index = 0
     while True:
         unclaimed = claim_task(board)
         if unclaimed > 0:
+            last = program[state.end - 1]
             task = last.first_task + last.tasks - unclaimed
-            index = _instruction_of(program, task, index)
+            index = _instruction_of(program, state, task, index)
             op = program[index]
             wait_until_done(board, op.first_task)
             _do_task(op, task - op.first_task, state, blocks, draws, scratch)
