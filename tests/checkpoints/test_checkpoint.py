@@ -30,6 +30,7 @@ def refusal(folder):
         ("gpt2", {"pruned_heads": {"0": [1]}}, "pruned_heads"),
         ("gpt2", {"activation_function": "mish"}, "mish"),
         ("gpt2", {"quantization_config": {"bits": 4}}, "quantization_config"),
+        ("gpt2", {"quantization": {"bits": 4}}, "weights are quantised"),
         ("gpt2", {"is_causal": False}, "is_causal"),
         ("gpt2", {"n_head": 5}, "must divide by heads"),
         ("gpt2", {"n_layer": "3"}, "config.json"),

@@ -4,12 +4,13 @@ from contextlib import closing
 
 import pytest
 import torch
+from torch.nn.functional import kl_div
 
 from inkstream import GPT
 from inkstream.backends.choice import create_backend
 from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.errors import CheckpointError
-from tests.support.backends import assert_close, logits_of, random_ids
+from tests.support.backends import TOLERANCES, assert_close, logits_of, random_ids
 from tests.support.checkpoints import REMOVED, edit_json, edit_weights, save_random
 from tests.support.families import FAMILIES as TINY_FAMILIES
 from tests.support.families import FULL, SLIDING, YARN, tiny_family
@@ -101,6 +102,19 @@ def test_each_back_end_matches_transformers_past_windows_and_across_pages(kind, 
     with closing(create_backend(spec, weights, **any_backend)) as backend:
         logits = logits_of(backend, ids, lengths=(1, 37, 1, 1, 128, 2, 15))
     assert_close(logits, oracle(torch.tensor([ids])).logits[0], backend.precision)
+
+
+@pytest.mark.parametrize("precision", [16, 8])
+@pytest.mark.parametrize("kind", TINY_FAMILIES)
+def test_each_family_is_within_the_kl_limits_with_a_published_epsilon(tmp_path, kind, precision):
+    oracle = save_random(tmp_path, kind, **TINY_FAMILIES[kind] | {"rms_norm_eps": 1e-6})
+    read = read_checkpoint(tmp_path)
+    with closing(create_backend(read.spec, read.weights, device="cpu", precision=precision)) as cpu:
+        ours, theirs = logits_of(cpu, IDS), oracle(torch.tensor([IDS])).logits[0]
+    kl = kl_div(
+        ours.log_softmax(-1), theirs.log_softmax(-1), log_target=True, reduction="batchmean"
+    )
+    assert kl <= TOLERANCES[precision].mean_kl
 
 
 def as_on_the_hub(tensors):

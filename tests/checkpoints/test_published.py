@@ -10,6 +10,7 @@ import transformers
 
 from inkstream.checkpoints.checkpoint import FAMILIES
 from inkstream.checkpoints.shapes import parameter_shapes
+from inkstream.checkpoints.tokenizer import read_tokenizer
 from inkstream.positions import rotations
 from tests.checkpoints.test_families import ONLY_SPECS, assert_same_logits
 from tests.support import families
@@ -34,7 +35,7 @@ def test_a_published_config_gives_the_tensors_and_angles_of_transformers(name):
     positions, rotary = torch.tensor([0, 7, 1000]), type(model.model.rotary_emb)(config)
     kinds = getattr(config, "layer_types", None)
     for index, layer in enumerate(spec.layers):
-        if kinds and kinds[index] not in (FULL, SLIDING):
+        if (kinds and kinds[index] not in (FULL, SLIDING)) or not layer.mixer.rope:
             continue
         own = [kinds[index]] if "layer_type" in signature(rotary.forward).parameters else []
         cos, sin = rotary(torch.zeros(1), positions[None], *own)
@@ -109,6 +110,16 @@ def test_qwen3_5_reads_neither_its_vision_tower_nor_its_head_for_further_tokens(
     spare = dict.fromkeys(["model.visual.pos_embed.weight", "mtp.fc.weight"], torch.ones(1).int())
     edit_weights(tmp_path, lambda _: tensors | spare)
     assert_same_logits(tmp_path, oracle)
+
+
+def test_a_multimodal_config_may_name_its_end_token_only_for_the_text_model(tmp_path):
+    save_random(tmp_path, "qwen3_5_text", **ONLY_SPECS["qwen3_5_text"])
+    text = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": "qwen3_5", "text_config": text})
+    )
+    (tmp_path / "generation_config.json").unlink()
+    assert read_tokenizer(tmp_path).end_tokens == (text["eos_token_id"],)
 
 
 def test_gemma_4_may_keep_matrices_for_the_keys_that_it_shares(tmp_path):

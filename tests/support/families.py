@@ -63,7 +63,7 @@ FAMILIES = {
     },
     "qwen3_5_text": {
         "head_dim": 32,
-        "rms_norm_eps": 0.05,
+        "rms_norm_eps": 0.05,  # so large that a norm which left it out would show
         "num_hidden_layers": 3,
         "full_attention_interval": 2,
         "linear_num_value_heads": 4,
@@ -99,11 +99,46 @@ def _shape(kind, vocabulary, layers, width, mlp_width, heads, key_heads, context
     }
 
 
+_PHI_4_SLOW_FACTORS = [32.03, 32.1, 32.13, 32.23, 32.6, 32.61, 32.64, 32.66, 32.7, 32.71, 32.93]
+_PHI_4_SLOW_FACTORS += [32.97, 33.28, 33.49, 33.5, 44.16, 47.77]
 PUBLISHED = {
     "mistral-7b": _shape(
-        *("mistral", 32_768, 32, 4096, 14_336, 32, 8, 32_768), rope_theta=1e6, sliding_window=None
+        *("mistral", 32_768, 32, 4096, 14_336, 32, 8, 32_768),
+        rms_norm_eps=1e-5,
+        rope_theta=1e6,
+        sliding_window=None,
     ),
-    "phi-3-mini": _shape("phi3", 32_064, 32, 3072, 8192, 32, 32, 4096, sliding_window=2047),
+    "ministral-3-3b": {
+        "model_type": "mistral3",
+        "text_config": _shape(
+            *("ministral3", 131_072, 26, 3072, 9216, 32, 8, 262_144),
+            head_dim=128,
+            rms_norm_eps=1e-5,
+            rope_parameters={
+                "rope_type": "yarn",
+                "rope_theta": 1e6,
+                "factor": 16.0,
+                "original_max_position_embeddings": 16_384,
+                "mscale": 1.0,
+                "mscale_all_dim": 1.0,
+                "llama_4_scaling_beta": 0.1,
+            },
+            sliding_window=None,
+            tie_word_embeddings=True,
+        ),
+    },
+    "smollm3-3b": _shape(
+        *("smollm3", 128_256, 36, 2048, 11_008, 16, 4, 65_536),
+        no_rope_layers=[1, 1, 1, 0] * 9,
+        rope_theta=5e6,
+        sliding_window=None,
+    ),
+    "phi-3-mini": _shape(
+        *("phi3", 32_064, 32, 3072, 8192, 32, 32, 4096),
+        original_max_position_embeddings=4096,
+        rope_scaling=None,
+        sliding_window=2047,
+    ),
     "phi-4-mini": _shape(
         *("phi3", 200_064, 32, 3072, 8192, 24, 8, 131_072),
         original_max_position_embeddings=4096,
@@ -111,7 +146,7 @@ PUBLISHED = {
         rope_scaling={
             "type": "longrope",
             "short_factor": [1.0] * 48,
-            "long_factor": [1.1**pair for pair in range(48)],  # made up
+            "long_factor": [1.118320672**pair for pair in range(31)] + _PHI_4_SLOW_FACTORS,
         },
         sliding_window=262_144,
         tie_word_embeddings=True,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from inkstream.checkpoints.companions import remember
 from inkstream.checkpoints.families.bert import BERT, ROBERTA
-from inkstream.checkpoints.families.family import Family, refuse_settings
+from inkstream.checkpoints.families.family import Family
 from inkstream.checkpoints.families.gemma3 import GEMMA3
 from inkstream.checkpoints.families.gemma4 import GEMMA4
 from inkstream.checkpoints.families.gpt2 import GPT2
@@ -139,6 +139,10 @@ def _read_config(repository: Repository) -> tuple[Family, GptConfig | ModelSpec]
             raise CheckpointError(
                 f"the architecture {kind!r} is not supported. Use one of: {', '.join(FAMILIES)}"
             )
-        refuse_settings(settings, "quantization_config")
+        if settings.get("quantization_config") or settings.get("quantization"):  # MLX's name
+            raise CheckpointError(
+                "the weights are quantised, as quantization_config says. Give the release that "
+                "they were made from, whose name may end in -BF16, and set the precision instead"
+            )
         family = FAMILIES[kind]
         return family, family.read_config(family.text_settings(settings))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from inkstream.checkpoints.files import (
     CHAT_TEMPLATE,
+    CONFIG,
     GENERATION_CONFIG,
     SENTENCE_CONFIG,
     TOKENIZER,
@@ -30,13 +31,13 @@ _MISNAMED_CLASS = ("phi3", "mistral", "mistral3", "ministral", "ministral3")
 def read_tokenizer(name: str | Path) -> Tokenizer:
     """The tokenizer of a model of any architecture. No weights are fetched or read."""
     source = locate_model(name)
-    rows = None if source.adapter else source.base.config().get("vocab_size")
+    rows = None if source.adapter else _config_of(source).get("vocab_size")
     return tokenizer_in(source, rows or sys.maxsize)
 
 
 def tokenizer_in(source: Source, rows: int) -> Tokenizer:
     """`rows` is the size of the model's embedding."""
-    config = source.base.config()
+    config = _config_of(source)
     described = source.having(TOKENIZER_CONFIG)
     settings = described.settings(TOKENIZER_CONFIG)
     stated = settings.get("tokenizer_class") or config.get("tokenizer_class")
@@ -68,6 +69,14 @@ def tokenizer_in(source: Source, rows: int) -> Tokenizer:
         named_tokens=named,
         tool_template=templates.get("tool_use"),
     )
+
+
+def _config_of(source: Source) -> Settings:
+    """A multimodal model may give its tokens only in the part for its text model."""
+    config = source.base.config()
+    with reading(source.base.path(CONFIG)):
+        text: Settings = config.get("text_config") or {}
+        return text | {key: value for key, value in config.items() if value is not None}
 
 
 def _token_ids(settings: Settings, key: str) -> list[int]:
