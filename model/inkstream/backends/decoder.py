@@ -110,6 +110,9 @@ class Operations(Protocol[Rows, Matrix]):
     def add_normed(self, x: Rows, norm: Norm, residual: Rows, scale: Tensor | None = None) -> Rows:
         """`residual` plus the norm of a product `x`, all times the one number in `scale`."""
 
+    def normalize(self, x: Rows, norm: Norm) -> Rows:
+        """The norm of the residual stream, in float32. It may be made in place."""
+
     def gate(self, x: Rows, factors: Rows) -> Rows:
         """An activated product `x` times `factors`, as the input of another product."""
 
@@ -273,7 +276,7 @@ class Decoder(Generic[Rows, Matrix]):
                 last, hidden = (own.proj, own.post_norm), ops.gate(ops.linear(x, own.gate), vectors)
             x = self._add(hidden, *last, x, block.scale)
         if isinstance(self._ending, Norm):
-            return ops.normalize(x, self._ending)  # type: ignore[attr-defined,no-any-return]
+            return ops.normalize(x, self._ending)
         return ops.linear(x, self._ending)
 
     def _mix(

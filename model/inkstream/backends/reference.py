@@ -27,6 +27,7 @@ class ReferenceBackend:
     asynchronous = False
     speculation = None
 
+    @torch.inference_mode(False)  # or the engine's thread could not write to the pool
     def __init__(
         self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, device: str
     ) -> None:
@@ -68,12 +69,13 @@ class ReferenceBackend:
         return weight.to(self.device, torch.float32, copy=True)
 
     def embed(self, role: str, tokens: Tensor, scale: float, positions: Tensor | None) -> Tensor:
-        x = tokens[self._indices([token for span in self._step.spans for token in span.tokens])]
+        ids = self._indices([token for span in self._step.spans for token in span.tokens])
+        x = tokens[ids].float()
         return x * scale if positions is None else x * scale + positions[self._positions]
 
     def linear(self, x: Tensor, layer: Linear[Tensor], residual: Tensor | None = None) -> Tensor:
         normed = self.normalize(x, layer.norm)
-        y = linear(x.copy_(normed) if layer.keeps_norm else normed, layer.matrix, layer.bias)
+        y = self._product(x.copy_(normed) if layer.keeps_norm else normed, layer)
         if layer.activation:
             y = activate(y, layer.activation)
         if layer.cap:
@@ -130,6 +132,9 @@ class ReferenceBackend:
 
     def keep_drawn(self, x: Tensor) -> Tensor:
         return x[self._indices(self._step.drawn_rows)]
+
+    def _product(self, x: Tensor, layer: Linear[Tensor]) -> Tensor:
+        return linear(x, layer.matrix, layer.bias)
 
     def _each_span(self, operation: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         lengths = [len(span.tokens) for span in self._step.spans]

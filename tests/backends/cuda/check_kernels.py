@@ -1,6 +1,8 @@
 """The CUDA back end under Triton's interpreter, in the process that test_kernels.py starts."""
 
+import gc
 import math
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +15,7 @@ from inkstream.backends.cuda import messages, operations
 from inkstream.backends.cuda.backend import KV_SHARE, CudaBackend
 from inkstream.backends.cuda.messages import SEGMENT
 from inkstream.backends.cuda.operations import SAMPLER_TILE, Operations, Rows
+from inkstream.backends.cuda.tuning import Tiling, Tuning
 from inkstream.backends.decoder import Attention, Linear
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step, pages_for, pending_token
 from inkstream.backends.packed_draws import pack_draws, unpack_results
@@ -25,6 +28,7 @@ from tests.backends.cuda.interpreter import InterpretedGpu
 from tests.backends.test_draws import random_draw
 from tests.backends.test_recurrence import HYBRIDS, check_ragged_steps_and_copies
 from tests.support.backends import assert_close, logits_of, model_on, random_ids, state_of
+from tests.support.embedding import expected_vector, pooled_by, text_ids, tiny_embedder
 from tests.support.families import FAMILIES, tiny_family
 from tests.support.models import TINY, VARIANTS, VOCABULARY, module_and_spec, random_gpt
 
@@ -46,9 +50,9 @@ def backend_for(model, spec=None, max_batch=4, **gpu):
 class Bench:
     """Runs single operations on one step's inputs."""
 
-    def __init__(self, config, step):
+    def __init__(self, config, step, tuning=Tuning()):  # noqa: B008
         self.gpu = InterpretedGpu()
-        self.ops = Operations(self.gpu, spec_of(config), messages.Bucket(128, True), max_batch=4)
+        self.ops = Operations(self.gpu, spec_of(config), Capacity(4, chunk_tokens=124), tuning)
         draws, extras = pack_draws(step)
         self._extras = np.frombuffer(extras, np.int32)
         bucket, words = messages.pack_inputs(
@@ -102,6 +106,14 @@ def test_states_are_right_and_the_same_bits_in_a_prompt_and_in_decoding(kind):
     assert torch.equal(logits_of(backend, ids), logits_of(backend, ids, lengths=(1,)))
 
 
+@pytest.mark.parametrize("kind", ["bert", "qwen3"])
+def test_embedding_models_match_transformers(kind):
+    texts = [text_ids(3, seed=1), text_ids(5, seed=2)]
+    backend = CudaBackend(*tiny_embedder(kind)[1:], Capacity(2, chunk_tokens=8), InterpretedGpu())
+    expected = torch.stack([expected_vector(kind, ids) for ids in texts])
+    assert_close(pooled_by(backend, texts), expected, 16)
+
+
 def test_gemmas_activations_may_pass_the_range_of_float16():
     oracle, spec, weights = tiny_family("gemma3_text")
     weights, ids = dict(weights), random_ids(3)
@@ -113,29 +125,31 @@ def test_gemmas_activations_may_pass_the_range_of_float16():
 
 
 @pytest.mark.parametrize("gated", [False, True], ids=["plain", "gated"])
-def test_products_are_right_and_the_same_in_both_tilings(gated):
+def test_products_are_right_and_the_same_in_every_tiling(gated):
     torch.manual_seed(0)
     config = replace(TINY, mlp_dimension=70, gated_mlp=gated)
     x, weight = torch.randn(70, 300).half(), (torch.randn(140 if gated else 70, 300) / 17).half()
     layer = Linear(weight, torch.randn(len(weight)), activation=layer_spec_of(config).mlp)
 
-    def product(rows):
-        bench = Bench(config, Step([span_of(len(rows))], [], []))
+    def product(rows, **tuning):
+        bench = Bench(config, Step([span_of(len(rows))], [], []), Tuning(**tuning))
         return bench.run(bench.ops.linear, rows, layer)
 
     many, few = product(x), product(x[-3:])
     expected = activate(linear(x.float(), weight.float(), layer.bias), layer.activation)
     torch.testing.assert_close(many, expected, atol=1e-4, rtol=1e-3)
     assert torch.equal(few, many[-3:])
+    assert torch.equal(product(x, many_rows=[Tiling(128, 128, 64, 8, 3)]), many)
 
 
-def attend_after(config, qkv, spans, first_page=0, window=None):
+def attend_after(config, qkv, spans, first_page=0, **changes):
     """Attention for the `(start, stop)` spans of one sequence, whose past is put in the pool."""
     pages = [first_page + page for page in reversed(range(pages_for(len(qkv))))]
     step = Step([Span([0] * (stop - start), start, pages) for start, stop in spans], [], [])
     bench = Bench(config, step)
     bench.ops.allocate_pool(first_page + len(pages))
-    pool, spec = bench.ops.pool[0], replace(layer_spec_of(config).mixer, scale=0.25, window=window)
+    pool, spec = bench.ops.pool[0], replace(layer_spec_of(config).mixer, scale=0.25, **changes)
+    window = spec.window
     pool[first_page:] = math.nan
     past = torch.arange(max(0, spans[0][0] - window + 1) if window else 0, spans[0][0])
     keys_and_values = torch.stack(split_heads(qkv[past], spec)[1:]).permute(2, 1, 0, 3)
@@ -159,14 +173,22 @@ def test_attention_across_an_edge_is_right_and_the_same_however_the_rows_are_cut
     torch.manual_seed(edge)
     config = replace(ONE_LAYER, heads=3, kv_heads=1, dimension=48, max_positions=4096)
     qkv = torch.randn(edge + 3, 80)
-    together = attend_after(config, qkv, [(edge - 4, edge + 3)], window=window)
-    apart = attend_after(
-        config, qkv, [(edge - 4, edge - 3), (edge - 3, edge), (edge, edge + 3)], window=window
-    )
+    in_blocks = attend_after(config, qkv, [(edge - 30, edge + 3)], window=window)
+    apart = attend_after(config, qkv, [(edge - 2, edge), (edge, edge + 3)], window=window)
     queries, keys, values = split_heads(qkv[None], layer_spec_of(config).mixer)
-    expected = causal_attention(queries[:, :, -7:], keys, values, 0.25, window=window)[0]
-    torch.testing.assert_close(together, expected, atol=2e-3, rtol=0)
-    assert torch.equal(together, apart)
+    expected = causal_attention(queries[:, :, -33:], keys, values, 0.25, window=window)[0]
+    torch.testing.assert_close(in_blocks, expected, atol=2e-3, rtol=0)
+    assert torch.equal(in_blocks[-5:], apart)
+
+
+def test_an_encoders_rows_see_their_whole_span_across_segments():
+    torch.manual_seed(0)
+    config = replace(ONE_LAYER, heads=1, dimension=16)
+    qkv = torch.randn(SEGMENT + 3, 48)
+    mixed = attend_after(config, qkv, [(SEGMENT - 2, SEGMENT + 3)], causal=False)
+    queries, keys, values = qkv.chunk(3, dim=1)
+    expected = (queries[-5:] @ keys.T * 0.25).softmax(-1) @ values
+    torch.testing.assert_close(mixed, expected, atol=2e-3, rtol=0)
 
 
 def test_pages_past_two_to_the_31_numbers():
@@ -209,6 +231,16 @@ def test_mixed_draws_match_the_reference(width, vocabulary, ties):
     row = random.normal(0 if ties else -20, 3, width)
     draws = [random_draw(random, vocabulary, noise_key(width, ties, each)) for each in range(8)]
     assert_draws_match(row.round() if ties else row, draws)
+
+
+@pytest.mark.parametrize("filters", [{}, {"top_p": 0.3}, {"min_p": 0.2}], ids=str)
+def test_slices_race_apart_when_there_is_no_top_k(filters):
+    width = 3 * SAMPLER_TILE - 5
+    row = np.random.default_rng(0).normal(0, 2, width)
+    mask = np.full(3 * SAMPLER_TILE // 32, 2**32 - 1, np.uint32)
+    mask[: SAMPLER_TILE // 32] = 0  # a slice with no runner
+    draws = [Draw(width, 0.9, key=noise_key(0, 0, each), **filters) for each in range(4)]
+    assert_draws_match(row, [*draws, draws[0]._replace(mask=mask)])
 
 
 def test_more_groups_and_adjustments_than_fit_one_tile():
@@ -269,7 +301,9 @@ def test_an_overflow_fails_its_own_row_and_its_pending_token_harms_nothing():
     assert following.token == model(torch.tensor([[2, fine.token]]))[0, -1].argmax()
 
 
-def test_an_overflow_does_not_spoil_a_page_before_it():
+def test_an_overflow_does_not_spoil_a_page_before_it(monkeypatch):
+    for module in (messages, operations):
+        monkeypatch.setattr(module, "FEWEST_FOR_LARGE_BLOCKS", 16)
     model = random_gpt(replace(TINY, tied_head=False)).requires_grad_(False)
     model.token_embedding.weight[:, 0] = model.position_embedding.weight[:, 0] = 0
     model.token_embedding.weight[9, 0] = 100
@@ -280,6 +314,20 @@ def test_an_overflow_does_not_spoil_a_page_before_it():
     (sharer,) = backend.launch(Step([Span([2], 16, [0, 2])], [0], [GREEDY]))()
     assert failed.token == NO_TOKEN
     assert sharer.token == model(torch.tensor([[*prefix, 2]]))[0, -1].argmax()
+
+
+def test_a_back_end_that_was_built_in_inference_mode_runs_outside_it():
+    with torch.inference_mode():
+        backend = backend_for(random_gpt(ONE_LAYER))
+    assert logits_of(backend, [1]).isfinite().all()
+
+
+def test_closing_frees_the_weights_and_the_buffers():
+    backend = backend_for(random_gpt(ONE_LAYER))
+    held = [weakref.ref(each) for each in (*backend.matrices, *backend._ops._buffers.values())]
+    backend.close()
+    gc.collect()
+    assert [each() for each in held] == [None] * len(held)
 
 
 def test_the_pool_takes_its_share_of_free_memory():

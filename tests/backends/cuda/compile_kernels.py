@@ -5,9 +5,11 @@ python -m tests.backends.cuda.compile_kernels CAPABILITY MODEL...
 
 import json
 import re
+import subprocess
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
+from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 
 import torch
@@ -22,6 +24,7 @@ from inkstream.backends.interface import Capacity
 from inkstream.checkpoints.shapes import parameter_shapes
 from inkstream.settings import MAX_BATCH
 from inkstream.spec import spec_of
+from tests.support.embedding import tiny_embedder
 from tests.support.families import PUBLISHED, published_spec
 from tests.support.models import VARIANTS, with_windows
 
@@ -50,7 +53,7 @@ class CompilingGpu:
 
     def __init__(self, capability):
         self.kernels = {}
-        self._options = launch_options(divmod(capability, 10))
+        self._options = launch_options(chained=capability >= 90)
         driver = SimpleNamespace(
             get_current_device=lambda: 0,
             get_current_stream=lambda device: 0,
@@ -73,6 +76,14 @@ class CompilingGpu:
         """Nothing is ever queued."""
 
 
+def spilled_bytes(kernel):
+    with NamedTemporaryFile() as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
+        return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
+
+
 def describe(kernel):
     ptx = kernel.asm["ptx"]
     first_access = re.search(r"griddepcontrol\.wait|\b(ld|st)\.global|cp\.async", ptx)
@@ -81,12 +92,16 @@ def describe(kernel):
         "machine_code_bytes": len(kernel.asm["cubin"]),
         "shared_bytes": kernel.metadata.shared,
         "matrix_instructions": sorted(set(re.findall(r"\b(?:wg)?mma[._][\w.]+", ptx))),
+        "spilled_bytes": spilled_bytes(kernel),
         "waits_first": first_access[0] == "griddepcontrol.wait",
+        "prefetches": "prefetch.global.L2" in ptx.partition("griddepcontrol.wait")[0],
     }
 
 
 def compile_model(name, capability):
-    if name in PUBLISHED:
+    if name == "bert":
+        spec = tiny_embedder(name)[1]
+    elif name in PUBLISHED:
         spec = published_spec(name)
     else:
         spec = with_windows(spec_of(MODELS[name]), *[WINDOWS.get(name)] * MODELS[name].layers)

@@ -17,6 +17,7 @@ SHARED_MEMORY_BYTES = 99 * 1024  # on sm_86 and sm_89, the least of any GPU from
 MATRIX_INSTRUCTION = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 KERNELS = {"embed", "normalize", "multiply", "store", "attend", "merge", "keep_drawn"}
 KERNELS |= {"survey", "pick"}
+TILED = {"multiply", "attend"}
 UNEVEN = "gemma-4-e2b"
 FURTHER_KERNELS = {
     UNEVEN: {"add_normed", "rescale"},
@@ -24,7 +25,7 @@ FURTHER_KERNELS = {
     "lfm2-350m": {"convolve", "remember"},
 }
 TARGETS = {
-    80: ["qwen3-0.6b", "exact-gelu", "lfm2-350m"],
+    80: ["qwen3-0.6b", "exact-gelu", "lfm2-350m", "bert"],
     90: ["gpt2-small", "llama", "sinusoidal", UNEVEN, "qwen3.5-0.8b"],
 }
 
@@ -72,16 +73,24 @@ def test_every_kernel_compiles_within_shared_memory(compiled, capability):
 
 
 def test_all_tiles_sum_with_one_instruction(compiled):
-    products = [kernel for kernel in compiled if kernel["name"] == "multiply"]
+    products = [kernel for kernel in compiled if kernel["name"] in TILED]
     assert all(kernel["matrix_instructions"] == [MATRIX_INSTRUCTION] for kernel in products)
 
 
+def test_no_tile_spills_its_registers(compiled):
+    assert not [
+        kernel for kernel in compiled if kernel["name"] in TILED and kernel["spilled_bytes"]
+    ]
+
+
 def test_all_buckets_share_the_kernels_that_reduce(compiled):
-    even = [kernel for kernel in compiled if kernel["model"] != UNEVEN]
+    # An encoder has a second norm, for its result.
+    even = [kernel for kernel in compiled if kernel["model"] not in (UNEVEN, "bert")]
     versions = Counter((kernel["model"], kernel["name"]) for kernel in even)
-    reducing = (KERNELS | {"convolve", "recur"}) - {"multiply", "keep_drawn"}
+    reducing = (KERNELS | {"convolve", "recur"}) - TILED - {"keep_drawn"}
     assert {count for (_, name), count in versions.items() if name in reducing} == {1}
 
 
 def test_a_chained_kernel_touches_no_memory_before_its_turn(compiled, capability):
     assert {kernel["waits_first"] for kernel in compiled} == {capability >= 90}
+    assert any(kernel["prefetches"] for kernel in compiled) == (capability >= 90)

@@ -16,14 +16,25 @@ def test_every_step_has_a_bucket_whose_parts_do_not_overlap(context, max_rows):
         for start in (0, context - 1):
             step = Step([Span([7], start, pages)] * rows, list(range(rows)), [Draw(9)] * rows)
             draws, _ = pack_draws(step)
-            bucket, words = messages.pack_inputs(step.spans, 16, draws, 2**47 + 2**31)
+            bucket, words = messages.pack_inputs(step.spans, (16, 64), draws, 2**47 + 2**31)
             parts = messages.Inputs(*(words.numpy()[at] for at in messages.layout(bucket.rows)))
             assert bucket in buckets
             assert bucket.long == (start >= messages.SEGMENT)
             assert parts.extras_address.view("int64")[0] == 2**47 + 2**31
-            assert parts.block_starts[: rows + 1].tolist() == list(range(rows + 1))
+            assert parts.small_blocks[: parts.small_block_count[0]].tolist() == list(range(rows))
             assert parts.draws.tobytes().startswith(draws)
             assert parts.pages.tolist() == pages * rows
+
+
+def test_prompts_are_cut_into_large_blocks_and_short_spans_into_small_ones():
+    spans = [Span([7] * 40, 5, [3, 4, 5], [9]), Span([8], 2, [6]), Span([9, 9], 0, [7])]
+    bucket, words = messages.pack_inputs(spans, (4, 18), bytearray(), 0)
+    parts = messages.Inputs(*(words[at].tolist() for at in messages.layout(bucket.rows)))
+    assert parts.large_blocks[: parts.large_block_count[0]] == [0, 18, 36]
+    assert parts.small_blocks[: parts.small_block_count[0]] == [40, 41]
+    assert parts.positions[:43] == [*range(5, 45), 2, 0, 1]
+    assert parts.stops[39:43] == [45, 3, 2, 2]
+    assert [parts.pages[table] for table in parts.block_tables[39:43]] == [3, 6, 7, 7]
 
 
 def test_every_part_is_aligned_as_triton_assumes():

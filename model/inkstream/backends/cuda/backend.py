@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from inkstream.backends.cuda import messages
-from inkstream.backends.cuda.gpu import Gpu
+from inkstream.backends.cuda.gpu import Gpu, preparing
 from inkstream.backends.cuda.messages import Bucket
 from inkstream.backends.cuda.operations import Operations
+from inkstream.backends.cuda.tuning import Tuning
 from inkstream.backends.decoder import Decoder
 from inkstream.backends.interface import Capacity, Step
 from inkstream.backends.packed_draws import pack_draws, unpack_results
+from inkstream.backends.pooling import output_rows, pool
 from inkstream.sampling.draw import Drawn
 from inkstream.spec import ModelSpec
 
@@ -27,17 +29,23 @@ class CudaBackend:
     device = "cuda"
     precision = 16
     asynchronous = True
+    speculation = None
 
     def __init__(
-        self, spec: ModelSpec, weights: Mapping[str, Tensor], capacity: Capacity, gpu: Gpu
+        self,
+        spec: ModelSpec,
+        weights: Mapping[str, Tensor],
+        capacity: Capacity,
+        gpu: Gpu,
+        tuning: Tuning | None = None,
     ) -> None:
         self.context, self.vocab_size = spec.context, spec.vocab_size
-        self._gpu = gpu
+        self._gpu, self._pooling = gpu, spec.pooling
         self._draw_count = 0
-        buckets = messages.all_buckets(capacity.max_rows, spec.context)
-        with gpu.active():
-            self._ops = ops = Operations(gpu, spec, buckets[-1], capacity.max_batch)
-            self._decoder = Decoder(ops, spec, weights)
+        self.buckets = buckets = messages.all_buckets(capacity.max_rows, spec.context)
+        with preparing(), gpu.active():
+            self._ops = ops = Operations(gpu, spec, capacity, tuning or Tuning())
+            self._decoder, self.matrices = Decoder(ops, spec, weights), ops.matrices
             # The inputs say that no row is real, so these passes touch nothing.
             self._run(buckets[-1])  # makes every buffer, and the pool is sized from what is left
             page_bytes = ops.layout.page_bytes
@@ -54,29 +62,34 @@ class CudaBackend:
         self._draw_count = len(step.draws)
         with gpu.active():
             for copy in step.copies:
-                gpu.copy_rows(ops.whole_pages, *self._upload(torch.tensor(copy)))
+                gpu.copy_rows(ops.whole_pages, *self._upload(torch.tensor(copy, device="cpu")))
             address = self._upload_extras(extras) if extras else 0
             bucket, words = messages.pack_inputs(step.spans, ops.block_rows, draws, address)
             gpu.upload(words, ops.inputs[: len(words)])
             self._graphs[bucket]()
+            if pooling := self._pooling:
+                rows = gpu.download(self._outputs[: output_rows(pooling, step)])
+                return lambda: pool(pooling, step, rows().numpy())
             results = gpu.download(ops.results[: self._draw_count])
         return lambda: unpack_results(step, results().numpy())
 
     def logits(self) -> Tensor:
         self._gpu.finish()
-        return self._logits[: self._draw_count].to("cpu", copy=True)
+        return self._outputs[: self._draw_count].to("cpu", copy=True)
 
     def close(self) -> None:
-        """Gives the KV pool back to torch, whoever still holds this object."""
+        """Gives all its memory back to torch, whoever still holds this object."""
         self._gpu.finish()
         self._graphs.clear()
-        self._ops.allocate_pool(0)
+        self.matrices.clear()
+        del self._ops, self._decoder, self._outputs
 
     def _run(self, bucket: Bucket) -> None:
         self._ops.select(bucket)
-        logits = self._decoder.forward()
-        self._ops.draw(logits)
-        self._logits = logits.values
+        outputs = self._decoder.forward()
+        if not self._pooling:
+            self._ops.draw(outputs)
+        self._outputs = outputs.values
 
     def _upload_extras(self, extras: bytearray) -> int:
         """Once these are dropped, torch gives their memory only to later work on the stream."""

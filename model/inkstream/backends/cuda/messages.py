@@ -4,8 +4,9 @@ A graph fixes the addresses and the grids of its kernels. So each bucket has its
 same array, and kernels read from it how many rows are real and leave the others alone.
 """
 
+from array import array
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,12 +14,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from inkstream.backends.interface import PAGE_SIZE, Span
+from inkstream.backends.interface import Span
 from inkstream.backends.packed_draws import DRAW_FIELDS
 
 Part = TypeVar("Part")
 
 FEWEST_ROWS = 16
+FEWEST_FOR_LARGE_BLOCKS = 64
+"""A bucket of fewer rows has only small blocks, which saves a launch in each layer."""
 SEGMENT = 256
 """Attention over more positions than this is shared between programs, and then merged."""
 
@@ -35,15 +38,19 @@ class Inputs(NamedTuple, Generic[Part]):
     """The parts of the array that goes to the device."""
 
     row_count: Part
-    block_count: Part
+    small_block_count: Part
+    large_block_count: Part
     draw_count: Part
     extras_address: Part
     tokens: Part
     positions: Part
+    stops: Part
+    """For each row, the position at which its span ends."""
     block_tables: Part
     """For each row, where its sequence's block table begins in `pages`, after its state's."""
-    block_starts: Part
-    """Rows from one of these up to the next are of one span, and attend together."""
+    small_blocks: Part
+    large_blocks: Part
+    """The first row of each block. Its rows are of one span, and attend together."""
     draws: Part
     pages: Part
 
@@ -51,7 +58,7 @@ class Inputs(NamedTuple, Generic[Part]):
 @cache
 def layout(rows: int) -> Inputs[slice]:
     # Triton compiles a kernel anew for an address that does not divide by 16 bytes.
-    sizes = [4, 4, 4, 4, rows, rows, rows, rows + 4, rows * len(DRAW_FIELDS)]
+    sizes = [*[4] * 5, *[rows] * 6, rows * len(DRAW_FIELDS)]
     bounds = [0, *accumulate(sizes), None]
     return Inputs(*(slice(start, stop) for start, stop in pairwise(bounds)))
 
@@ -65,41 +72,43 @@ def all_buckets(max_rows: int, context: int) -> list[Bucket]:
 
 
 def pack_inputs(
-    spans: list[Span], block_rows: int, draws: bytearray, extras_address: int
+    spans: list[Span], block_rows: tuple[int, int], draws: bytearray, extras_address: int
 ) -> tuple[Bucket, Tensor]:
-    tokens: list[int] = []
-    positions: list[int] = []
-    block_tables: list[int] = []
-    block_starts: list[int] = []
-    pages: list[int] = []
-    for own_tokens, start, own_pages, state in spans:
-        row, length = len(tokens), len(own_tokens)
-        pages += state
-        tokens += own_tokens
-        positions += range(start, start + length)
-        block_tables += [len(pages)] * length
-        # No block crosses a page's end: a later row's NaN would spoil a page that others share.
-        block_starts += [
-            row + offset
-            for offset in range(length)
-            if offset == 0 or (start + offset) % PAGE_SIZE % block_rows == 0
-        ]
-        pages += own_pages
+    """`block_rows` is the most rows in a small block, and in a large one."""
+    tokens, starts, tables, states = zip(*spans, strict=True)
+    pages, table_starts = array("i"), []
+    for state, table in zip(states, tables, strict=True):
+        if state:
+            pages.extend(state)
+        table_starts.append(len(pages))
+        pages.extend(table)
 
-    bucket = bucket_of(len(tokens), max(positions) + 1)
-    places = layout(bucket.rows)
-    contents: Inputs[list[int] | NDArray[np.int32]] = Inputs(
-        row_count=[len(tokens)],
-        block_count=[len(block_starts)],
+    lengths = np.fromiter(map(len, tokens), np.int64, len(spans))
+    span_of = np.arange(len(spans)).repeat(lengths)
+    offsets = np.arange(len(span_of)) - (lengths.cumsum() - lengths)[span_of]
+    stops = lengths + starts
+    bucket = bucket_of(len(span_of), int(stops.max()))
+    small, large = block_rows
+    is_prompt = (lengths > small)[span_of] & (bucket.rows >= FEWEST_FOR_LARGE_BLOCKS)
+    (small_blocks,) = (~is_prompt & (offsets % small == 0)).nonzero()
+    (large_blocks,) = (is_prompt & (offsets % large == 0)).nonzero()
+
+    contents: Inputs[list[int] | NDArray[np.integer]] = Inputs(
+        row_count=[len(span_of)],
+        small_block_count=[len(small_blocks)],
+        large_block_count=[len(large_blocks)],
         draw_count=[len(draws) // (4 * len(DRAW_FIELDS))],
         extras_address=np.array([extras_address], np.uint64).view(np.int32),
-        tokens=tokens,
-        positions=positions,
-        block_tables=block_tables,
-        block_starts=[*block_starts, len(tokens)],
+        tokens=list(chain.from_iterable(tokens)),
+        positions=(stops - lengths)[span_of] + offsets,
+        stops=stops[span_of],
+        block_tables=np.array(table_starts)[span_of],
+        small_blocks=small_blocks,
+        large_blocks=large_blocks,
         draws=np.frombuffer(draws, np.int32),
-        pages=pages,
+        pages=np.frombuffer(pages, np.int32),
     )
+    places = layout(bucket.rows)
     words = np.zeros(places.pages.start + len(pages), np.int32)
     for place, content in zip(places, contents, strict=True):
         words[place.start : place.start + len(content)] = content

@@ -14,9 +14,17 @@ from triton import cdiv, next_power_of_2
 
 from inkstream.backends.cuda.gpu import Gpu
 from inkstream.backends.cuda.kernels import attention, products, recurrence, rows, sampler
-from inkstream.backends.cuda.messages import SEGMENT, Bucket, Inputs, layout
+from inkstream.backends.cuda.messages import (
+    FEWEST_FOR_LARGE_BLOCKS,
+    SEGMENT,
+    Bucket,
+    Inputs,
+    bucket_of,
+    layout,
+)
+from inkstream.backends.cuda.tuning import FEW_ROWS, Tuning
 from inkstream.backends.decoder import Attention, Convolution, DeltaRule, Linear, Norm
-from inkstream.backends.interface import MEBIBYTE, PAGE_SIZE, pages_for
+from inkstream.backends.interface import MEBIBYTE, PAGE_SIZE, Capacity, pages_for
 from inkstream.backends.packed_draws import RESULT_WORDS
 from inkstream.backends.state import StateLayout, split_pages
 from inkstream.positions import rotary_frequencies, rotations
@@ -33,7 +41,7 @@ LARGE_UNIT = 64
 
 
 class Rows(NamedTuple):
-    values: Tensor
+    values: Tensor  # with room for as many rows as can be real
     real: Tensor  # on the device: how many of the rows are real
     unit: int = 1  # what a stored 1 stands for
 
@@ -41,24 +49,26 @@ class Rows(NamedTuple):
 class Operations:
     """Buffers are made on first use, so that only the first pass allocates."""
 
-    def __init__(self, gpu: Gpu, spec: ModelSpec, largest: Bucket, max_batch: int) -> None:
+    def __init__(self, gpu: Gpu, spec: ModelSpec, capacity: Capacity, tuning: Tuning) -> None:
+        largest = bucket_of(capacity.max_rows, spec.context)
         self.device = str(gpu.device)
         self._gpu = gpu
         self._spec = spec
-        self._most_rows = largest.rows
+        self._tuning = tuning
+        self._most_rows, self._most_draws = largest.rows, min(largest.rows, capacity.max_rows)
+        self.matrices: list[Tensor] = []
         self._buffers: dict[tuple[object, ...], Tensor] = {}
         ropes = {each.rope for each in spec.attentions}
         self._angles = {rope: self._angles_of(rope) for rope in ropes}
 
-        groups = {each.heads // each.key_heads for each in spec.attentions} or {1}
-        self.block_rows = min(_tile(group) // group for group in groups)
+        self.block_rows = self._rows_in(16), self._rows_in(tuning.prompt_lanes)
         self._splits = min(MOST_SPLITS, next_power_of_2(cdiv(spec.context, SEGMENT)))
         self._sampler_tile = min(SAMPLER_TILE, max(128, next_power_of_2(spec.vocab_size)))
 
         self._kv_shapes = [(heads, 2, PAGE_SIZE, size) for heads, size in spec.kv_shapes]
         self.layout = StateLayout(spec, 2 * sum(map(prod, self._kv_shapes)))
         most_pages = self.layout.pages + pages_for(spec.context)
-        words = layout(largest.rows).pages.start + max_batch * most_pages
+        words = layout(largest.rows).pages.start + capacity.max_batch * most_pages
         self.inputs = torch.zeros(words, dtype=torch.int32, device=self.device)
         self.results = self._buffer("results", RESULT_WORDS, dtype=torch.int32)
         self.select(largest)
@@ -78,7 +88,8 @@ class Operations:
         self._step = Inputs(*(self.inputs[place] for place in layout(bucket.rows)))
 
     def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Tensor:
-        return weight.to(self.device, torch.float16, copy=True).contiguous()
+        self.matrices.append(weight.to(self.device, torch.float16, copy=True).contiguous())
+        return self.matrices[-1]
 
     def embed(self, role: str, tokens: Tensor, scale: float, positions: Tensor | None) -> Rows:
         step, x = self._step, self._buffer(role, tokens.shape[1])
@@ -87,11 +98,13 @@ class Operations:
         return Rows(x, step.row_count)
 
     def linear(self, x: Rows, layer: Linear[Tensor], residual: Rows | None = None) -> Rows:
-        source, unit = x.values, x.unit
+        source, unit, room = x.values, x.unit, len(x.values)
         if source.dtype != torch.float16:
-            source = self._buffer("normed", source.shape[1], dtype=torch.float16)
+            source = self._buffer("normed", source.shape[1], dtype=torch.float16)[:room]
             if layer.norm:
-                self._each_row(rows.normalize, source, x.values, x.real, *layer.norm)
+                self._each_row(
+                    rows.normalize, source, x.values, x.real, *layer.norm, layer.keeps_norm
+                )
             else:
                 unit = LARGE_UNIT
                 self._each_row(rows.rescale, source, x.values, x.real, None, 1 / unit)
@@ -102,15 +115,18 @@ class Operations:
             target = residual.values
         elif layer.activation:
             target = self._buffer("hidden", outputs, dtype=torch.float16)
+        elif layer.head:
+            padded = cdiv(outputs, self._sampler_tile) * self._sampler_tile
+            target = self._buffer("logits", padded, drawn=True)[:, :outputs]
         else:
-            # The sampler takes logits in whole tiles, and the rows of any other result are dense.
-            tile = self._sampler_tile if layer.head else 1
-            target = self._buffer("product", cdiv(outputs, tile) * tile)[:, :outputs]
+            target = self._buffer("product", outputs)
 
-        tiling = products.choose_tiling(self._bucket.rows, outputs, inputs, gated)
+        height = min(self._bucket.rows, room)
+        tiling = self._tuning.tiling(height, outputs, inputs, gated)
+        ahead = self._tuning.prefetch_bytes // (2 * tiling.output_tile * (1 + gated))
         self._gpu.run(
             products.multiply,
-            (cdiv(self._bucket.rows, tiling.row_tile), cdiv(outputs, tiling.output_tile)),
+            (cdiv(height, tiling.row_tile), cdiv(outputs, tiling.output_tile)),
             *(target, source, x.real, layer.matrix, layer.bias, inputs, outputs, target.stride(0)),
             activation=layer.activation and layer.activation.activation,
             gated=gated,
@@ -118,9 +134,11 @@ class Operations:
             cap=layer.cap,
             source_unit=unit,
             target_unit=target_unit,
+            prefetch_tile=min(ahead, next_power_of_2(inputs)) if height <= FEW_ROWS else 0,
+            maxnreg=255 if tiling.num_warps <= 2 else None,  # lets ptxas start its loads early
             **tiling._asdict(),
         )
-        return Rows(target, x.real, target_unit)
+        return Rows(target[:room], x.real, target_unit)
 
     def attend(self, qkv: Rows, layer: Attention, residual: Rows | None = None) -> Rows:
         spec, step, bucket, run = layer.spec, self._step, self._bucket, self._gpu.run
@@ -148,23 +166,30 @@ class Operations:
         target = residual.values if residual else mixed
         parts = self._buffer("parts", heads, self._splits, size)
         outputs = target, parts, self._buffer("part weights", heads, self._splits)
-        shape |= {"add": residual is not None, "splits": self._splits}
+        shape |= {"add": residual is not None, "splits": self._splits, "causal": spec.causal}
+        kinds = [(step.small_block_count, step.small_blocks, self.block_rows[0])]
+        if bucket.rows >= FEWEST_FOR_LARGE_BLOCKS:
+            kinds.append((step.large_block_count, step.large_blocks, self.block_rows[1]))
         splits = self._splits if bucket.long else 1
-        run(
-            attention.attend,
-            (min(bucket.rows, MOST_BLOCKS_AT_ONCE), spec.key_heads, splits),
-            *(*outputs, queries, pool, step.block_count, step.block_starts, *paging, spec.scale),
-            key_heads=spec.key_heads,
-            page_stride=pool.stride(0),
-            window=spec.window,
-            query_tile=_tile(heads // spec.key_heads),
-            key_tile=max(16, min(64, 8192 // _tile(size))),  # by the shared memory that it takes
-            num_stages=5,  # keys are found through the block table, so this buffers two tiles
-            **shape,
-        )
+        for count, first_rows, block_rows in kinds:
+            lanes = _tile(block_rows * heads // spec.key_heads)
+            run(
+                attention.attend,
+                (min(bucket.rows, MOST_BLOCKS_AT_ONCE), spec.key_heads, splits),
+                *(*outputs, queries, pool, count, first_rows, step.stops, *paging, spec.scale),
+                key_heads=spec.key_heads,
+                page_stride=pool.stride(0),
+                window=spec.window,
+                block_rows=block_rows,
+                query_tile=lanes,
+                key_tile=max(16, min(64, 8192 // _tile(size))),  # by its shared memory
+                num_warps=max(4, lanes // 16),
+                num_stages=5,  # keys are found through the block table, so this buffers two tiles
+                **shape,
+            )
         if bucket.long:
-            grid = bucket.rows, heads
-            run(attention.merge, grid, *outputs, qkv.real, step.positions, num_warps=1, **shape)
+            grid, places = (bucket.rows, heads), (qkv.real, step.positions, step.stops)
+            run(attention.merge, grid, *outputs, *places, num_warps=1, **shape)
         return Rows(target, qkv.real)
 
     def convolve(self, x: Rows, layer: Convolution) -> Rows:
@@ -209,13 +234,17 @@ class Operations:
         self._each_row(rows.add_normed, residual.values, x.values, x.real, scale, *norm)
         return residual
 
+    def normalize(self, x: Rows, norm: Norm) -> Rows:
+        self._each_row(rows.normalize, x.values, x.values, x.real, *norm, False)
+        return x
+
     def gate(self, x: Rows, factors: Rows) -> Rows:
         self._each_row(rows.rescale, x.values, x.values, x.real, factors.values, 1.0)
         return x
 
     def keep_drawn(self, x: Rows) -> Rows:
         step, role = self._step, f"drawn from {x.values.data_ptr()}"
-        kept = self._buffer(role, x.values.shape[1], dtype=x.values.dtype)
+        kept = self._buffer(role, x.values.shape[1], dtype=x.values.dtype, drawn=True)
         self._each_row(rows.keep_drawn, kept, x.values, step.draw_count, step.draws)
         return Rows(kept, step.draw_count)
 
@@ -223,17 +252,19 @@ class Operations:
         """Fill in `results`."""
         step, tile, padded = self._step, self._sampler_tile, logits.values.stride(0)
         slices, groups = padded // tile, padded // sampler.GROUP.value
+        buffer, height = partial(self._buffer, drawn=True), min(self._bucket.rows, self._most_draws)
         surveyed = (
-            self._buffer("scores", padded),
-            self._buffer("peaks", 2, groups),
-            self._buffer("log sums", slices),
+            buffer("scores", padded),
+            buffer("peaks", 2, groups),
+            buffer("log sums", slices),
+            buffer("races", slices, sampler.RACE_WORDS.value),
             logits.values,
             logits.real,
             step.draws,
         )
         self._gpu.run(
             sampler.survey,
-            (self._bucket.rows, slices),
+            (height, slices),
             *(*surveyed, step.extras_address.view(torch.int64), self._spec.vocab_size),
             slices=slices,
             tile=tile,
@@ -241,13 +272,21 @@ class Operations:
         )
         self._gpu.run(
             sampler.pick,
-            (self._bucket.rows,),
-            *(self.results, self._buffer("shortlists", 2, groups, dtype=torch.int32), *surveyed),
+            (height,),
+            *(self.results, buffer("shortlists", 2, groups, dtype=torch.int32), *surveyed),
             slices=slices,
             slice_tile=next_power_of_2(slices),
             tile=tile,
             num_warps=16,
         )
+
+    def _rows_in(self, lanes: int) -> int:
+        """A lane is a query head of a row. Sums must fit in registers, so large heads get fewer."""
+        fitting = (
+            max(16, lanes * 128 // max(128, _tile(each.head_size))) * each.key_heads // each.heads
+            for each in self._spec.attentions
+        )
+        return max(1, min(fitting, default=1))
 
     def _angles_of(self, rope: RopeSpec | None) -> tuple[Tensor | None, Tensor | None]:
         """The `rotations` and `frequencies` of `attention.store`."""
@@ -271,13 +310,16 @@ class Operations:
         )
 
     def _each_row(self, kernel: object, target: Tensor, *arguments: object) -> None:
-        grid, width = (self._bucket.rows,), target.shape[1]
+        grid, width = (min(self._bucket.rows, len(target)),), target.shape[1]
         self._gpu.run(kernel, grid, target, *arguments, width=width, tile=next_power_of_2(width))
 
-    def _buffer(self, role: str, *row: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    def _buffer(
+        self, role: str, *row: int, dtype: torch.dtype = torch.float32, drawn: bool = False
+    ) -> Tensor:
+        """With room for a step's rows, or only for the `drawn` ones."""
         key = role, row, dtype
         if key not in self._buffers:
-            shape = self._most_rows, *row
+            shape = self._most_draws if drawn else self._most_rows, *row
             self._buffers[key] = torch.empty(shape, dtype=dtype, device=self.device)
         return self._buffers[key]
 

@@ -2,22 +2,31 @@
 
 A layer's pool is [pages, key heads, keys | values, PAGE_SIZE, D]. A program takes a block of rows
 with all the query heads of one key head, and walks over the keys in tiles at fixed positions. A
-tile that a row cannot see leaves its sums exactly as they were, so the block does not matter,
-and the tiles before a sliding window are skipped.
+tile that a row cannot see leaves its sums exactly as they were, so the block does not matter, and
+the tiles before a sliding window are skipped. Sums are made by the matrix instruction or in
+integers, so a prompt's large blocks give the same bits as the small ones of decoding.
 
 Segments of positions are dealt in turn to `splits` programs, so that one long sequence still
-occupies many multiprocessors. Rows past the first segment get their result from `merge`.
+occupies many multiprocessors. Rows that see past the first get their result from `merge`.
 """
 
 import triton.language as tl
 
 from inkstream.backends import interface
 from inkstream.backends.cuda import messages
-from inkstream.backends.cuda.kernels.common import INFINITY, await_turn, jit, normalized, write
+from inkstream.backends.cuda.kernels.common import (
+    INFINITY,
+    LARGEST_HALF,
+    await_turn,
+    jit,
+    normalized,
+    write,
+)
 
 PAGE_SIZE = tl.constexpr(interface.PAGE_SIZE)
 SEGMENT = tl.constexpr(messages.SEGMENT)
 BELOW_ANY_SCORE = tl.constexpr(-1e30)  # finite, so that a row that sees nothing makes no NaN
+HALF_STEPS = tl.constexpr(2.0**24)  # every float16 is a whole number of these parts of 1
 
 
 @jit
@@ -81,6 +90,10 @@ def store(
         value = tl.load(source + key_heads * size + columns, is_key, 0.0)
         if value_norm:
             value = normalized(value, columns, None, None, size, False, epsilon)
+        # An overflow must show in the key. A NaN in a value would spoil the earlier rows of its
+        # block despite their weights of 0, and with them a page that other sequences share.
+        fits = tl.abs(value) <= LARGEST_HALF
+        key, value = tl.where(fits, key, float("nan")), tl.where(fits, value, 0.0)
         page = tl.load(pages + tl.load(block_tables + row) + position // PAGE_SIZE)
         slot = _key_address(pool, page, head, position, page_stride, size) + columns
         write(slot, key, is_key, False)
@@ -95,18 +108,21 @@ def attend(
     queries: tl.tensor,
     pool: tl.tensor,
     block_count: tl.tensor,
-    block_starts: tl.tensor,
+    blocks: tl.tensor,
+    stops: tl.tensor,
     positions: tl.tensor,
     block_tables: tl.tensor,
     pages: tl.tensor,
     scale: tl.tensor,
     add: tl.constexpr,
+    causal: tl.constexpr,
     splits: tl.constexpr,
     heads: tl.constexpr,
     key_heads: tl.constexpr,
     page_stride: tl.constexpr,
     size: tl.constexpr,
     window: tl.constexpr,
+    block_rows: tl.constexpr,
     query_tile: tl.constexpr,
     key_tile: tl.constexpr,
     size_tile: tl.constexpr,
@@ -118,12 +134,14 @@ def attend(
     group: tl.constexpr = heads // key_heads
     lanes, columns = tl.arange(0, query_tile)[:, None], tl.arange(0, size_tile)[None, :]
     for block in range(tl.program_id(0), tl.load(block_count), tl.num_programs(0)):
-        first_row = tl.load(block_starts + block)
-        rows = tl.load(block_starts + block + 1) - first_row
-        start = tl.load(positions + first_row)
+        first_row = tl.load(blocks + block)
+        start, span_stop = tl.load(positions + first_row), tl.load(stops + first_row)
         own_pages = pages + tl.load(block_tables + first_row)
-        position, stop = start + lanes // group, start + rows
-        real = (position < stop) & (position >= split * SEGMENT)
+        position, block_stop = start + lanes // group, tl.minimum(start + block_rows, span_stop)
+        # The last position that each row sees, and the end of what any sees.
+        newest = position if causal else span_stop - 1 + 0 * lanes
+        stop = block_stop if causal else span_stop
+        real = (position < block_stop) & (newest >= split * SEGMENT)
         head = (first_row + lanes // group) * heads + key_head * group + lanes % group
         query = tl.load(queries + head * size + columns, real & (columns < size), 0.0)
 
@@ -146,17 +164,18 @@ def attend(
                 values = tl.load(slots + PAGE_SIZE * size, written, 0.0)
 
                 scores = tl.dot(query, tl.trans(keys)) * scale
-                scores = tl.where(seen[None, :] <= position, scores, -INFINITY)
+                scores = tl.where(seen[None, :] <= newest, scores, -INFINITY)
                 if window is not None:
                     scores = tl.where(seen[None, :] > position - window, scores, -INFINITY)
                 new_peak = tl.maximum(peak, tl.max(scores, 1, keep_dims=True))
-                weights, fade = tl.exp(scores - new_peak), tl.exp(peak - new_peak)
-                total = total * fade + tl.sum(weights, 1, keep_dims=True)
-                mixed = tl.dot(weights.to(tl.float16), values, mixed * fade)
+                weights, fade = tl.exp(scores - new_peak).to(tl.float16), tl.exp(peak - new_peak)
+                steps = (weights.to(tl.float32) * HALF_STEPS).to(tl.int32)
+                total = total * fade + tl.sum(steps, 1, keep_dims=True) * (1 / HALF_STEPS)
+                mixed = tl.dot(weights, values, mixed * fade)
                 peak = new_peak
 
         mixed /= tl.where(total == 0, 1.0, total)  # a window may hide all of a split's keys
-        whole, partial = real & (position < SEGMENT), real & (position >= SEGMENT)
+        whole, partial = real & (newest < SEGMENT), real & (newest >= SEGMENT)
         write(target + head * size + columns, mixed, whole & (columns < size), add)
         part = head.to(tl.int64) * splits + split
         tl.store(parts + part * size + columns, mixed, partial & (columns < size))
@@ -170,7 +189,9 @@ def merge(
     part_weights: tl.tensor,
     count: tl.tensor,
     positions: tl.tensor,
+    stops: tl.tensor,
     add: tl.constexpr,
+    causal: tl.constexpr,
     splits: tl.constexpr,
     heads: tl.constexpr,
     size: tl.constexpr,
@@ -179,12 +200,12 @@ def merge(
 ) -> None:
     await_turn(chained)
     row = tl.program_id(0)
-    position = tl.load(positions + row)
-    if (row >= tl.load(count)) | (position < SEGMENT):
+    newest = tl.load(positions + row) if causal else tl.load(stops + row) - 1
+    if (row >= tl.load(count)) | (newest < SEGMENT):
         return
     head = row.to(tl.int64) * heads + tl.program_id(1)
     split, columns = tl.arange(0, splits), tl.arange(0, size_tile)
-    part, used, inside = head * splits + split, split * SEGMENT <= position, columns < size
+    part, used, inside = head * splits + split, split * SEGMENT <= newest, columns < size
     log_weights = tl.load(part_weights + part, used, -INFINITY)
     values = tl.load(parts + part[:, None] * size + columns, used[:, None] & inside, 0.0)
     weights = tl.exp(log_weights - tl.max(log_weights, 0))

@@ -4,37 +4,11 @@ Every tile sums its inputs in rising order, 16 at a time, with the one instructi
 So tiles may change with the number of rows, and a row's result does not.
 """
 
-from typing import NamedTuple
-
-import triton
 import triton.language as tl
 
 from inkstream.backends.cuda.kernels.common import await_turn, jit, write
 
-FEW_ROWS = 64
-ENOUGH_PROGRAMS = 128  # about one for each multiprocessor of a large GPU
-
-
-class Tiling(NamedTuple):
-    row_tile: int
-    output_tile: int
-    input_tile: int
-    num_warps: int
-    num_stages: int
-
-
-def choose_tiling(rows: int, outputs: int, inputs: int, gated: bool) -> Tiling:
-    """Within the 99 KB of shared memory that every GPU from Ampere on gives a program."""
-    if rows <= FEW_ROWS:
-        # Reading the weights takes all the time: many programs, with many bytes in flight.
-        width = next((size for size in (64, 32) if outputs >= size * ENOUGH_PROGRAMS), 16)
-        tiling = Tiling(16, width, (2048 if gated else 4096) // width, 4, 5)
-    else:
-        # With four warps on 64 rows, Hopper would sum with another instruction.
-        tiling = Tiling(64, 32 if gated else 64, 64, 2, 4)
-    # Out of a loop of one turn, the compiler would move the bias to the start of the sum.
-    two_turns = max(16, triton.next_power_of_2(inputs) // 2)
-    return tiling._replace(input_tile=min(tiling.input_tile, two_turns))
+LINE = tl.constexpr(64)  # weights in a line of the L2 cache
 
 
 @jit
@@ -56,19 +30,25 @@ def multiply(
     row_tile: tl.constexpr,
     output_tile: tl.constexpr,
     input_tile: tl.constexpr,
+    prefetch_tile: tl.constexpr,
     chained: tl.constexpr,
 ) -> None:
     """`matrix` is [outputs, inputs]. If `gated`, as many rows again follow, which those gate.
 
     A unit is what a stored 1 stands for.
     """
+    columns = (tl.program_id(1) * output_tile + tl.arange(0, output_tile)).to(tl.int64)[None, :]
+    if chained and prefetch_tile >= LINE:  # no kernel writes weights, so they need not wait
+        lines = tl.minimum(tl.arange(0, prefetch_tile // LINE)[:, None] * LINE, inputs - 1)
+        _prefetch(matrix + tl.minimum(columns, outputs - 1) * inputs + lines)
+        if gated:
+            _prefetch(matrix + (outputs + tl.minimum(columns, outputs - 1)) * inputs + lines)
     await_turn(chained)
     # Programs that start together take the same weights, which then leave memory only once.
     first_row, row_count = tl.program_id(0) * row_tile, tl.load(count)
     if first_row >= row_count:
         return
     rows = (first_row + tl.arange(0, row_tile)).to(tl.int64)[:, None]
-    columns = (tl.program_id(1) * output_tile + tl.arange(0, output_tile)).to(tl.int64)[None, :]
     real_rows, real_columns = rows < row_count, columns < outputs
 
     sums = tl.full((row_tile, output_tile), 0.0, tl.float32)
@@ -100,6 +80,12 @@ def multiply(
     if target_unit != 1:
         sums *= 1 / target_unit
     write(target + rows * target_stride + columns, sums, real_rows & real_columns, add)
+
+
+@jit
+def _prefetch(addresses: tl.tensor) -> None:
+    code: tl.constexpr = "prefetch.global.L2 [$1]; mov.u32 $0, 0;"
+    tl.inline_asm_elementwise(code, "=r,l", [addresses.to(tl.int64)], tl.int32, False, 1)
 
 
 @jit

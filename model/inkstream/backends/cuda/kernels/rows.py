@@ -51,6 +51,7 @@ def normalize(
     bias: tl.tensor,
     centered: tl.constexpr,
     epsilon: tl.constexpr,
+    replaces_source: tl.constexpr,
     width: tl.constexpr,
     tile: tl.constexpr,
     chained: tl.constexpr,
@@ -63,6 +64,8 @@ def normalize(
     inside = columns < width
     values = tl.load(source + row * width + columns, inside, 0.0)
     values = normalized(values, columns, weight, bias, width, centered, epsilon)
+    if replaces_source:
+        tl.store(source + row * width + columns, values, inside)
     write(target + row * width + columns, values, inside, False)
 
 

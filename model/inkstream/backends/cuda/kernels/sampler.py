@@ -4,6 +4,9 @@
 largest values are all in the groups with the k largest peaks, so `pick` shortlists those groups
 and seldom reads the others. Top-p needs no threshold: the winner of the noisy race is checked
 against it, and if it fails, the race is run again among the likelier tokens.
+
+With no top-k, `survey` runs the race in each slice, and `pick` joins the results. If a filter may
+yet drop the winner, only the groups that reach its score are shortlisted.
 """
 
 import triton.language as tl
@@ -15,6 +18,7 @@ from inkstream.sampling import draw, noise
 
 GROUP = tl.constexpr(32)  # one word of a mask
 TRIALS = tl.constexpr(16)
+RACE_WORDS = tl.constexpr(4)  # a slice's best score, its winner and that one's lead, and its mass
 NO_TOKEN = tl.constexpr(draw.NO_TOKEN)
 PAST_ANY_TOKEN = tl.constexpr(2**31 - 1)
 SCRAMBLE_FIRST = tl.constexpr(noise.SCRAMBLE_FIRST)
@@ -33,6 +37,7 @@ def survey(
     all_scores: tl.tensor,
     all_peaks: tl.tensor,
     all_log_sums: tl.tensor,
+    all_races: tl.tensor,
     all_logits: tl.tensor,
     count: tl.tensor,
     draws: tl.tensor,
@@ -77,8 +82,19 @@ def survey(
     if mask >= 0:
         words = tl.load(extras + mask + groups, groups * GROUP < vocabulary, 0)
         values = tl.where((words[:, None] >> members) & 1 == 1, values, -INFINITY)
-    tl.store(scores + ids, values)
+    if _has_scores(record):
+        tl.store(scores + ids, values)
     tl.store(peaks + slices * tile // GROUP + groups, tl.max(values, 1))
+
+    temperature = tl.load(record + TEMPERATURE).to(tl.float32, bitcast=True)
+    if (temperature > 0) & (tl.load(record + TOP_K) == 0):
+        race, best = all_races + (row * slices + own_slice) * RACE_WORDS, tl.max(values)
+        scaled = _below(values, best, temperature)
+        lead, winner = _winner(scaled + _noise(record, ids), ids)
+        tl.store(race, best)
+        tl.store(race + 1, winner.to(tl.float32, bitcast=True))
+        tl.store(race + 2, lead)
+        tl.store(race + 3, tl.sum(tl.exp(scaled)))
 
 
 @jit
@@ -88,6 +104,7 @@ def pick(
     all_scores: tl.tensor,
     all_peaks: tl.tensor,
     all_log_sums: tl.tensor,
+    all_races: tl.tensor,
     all_logits: tl.tensor,
     count: tl.tensor,
     draws: tl.tensor,
@@ -102,7 +119,10 @@ def pick(
         return
     groups: tl.constexpr = slices * tile // GROUP
     record, result = draws + row * DRAW_WORDS, results + row * RESULT_WORDS
-    logits, scores = all_logits + row * slices * tile, all_scores + row * slices * tile
+    logits = all_logits + row * slices * tile
+    scores = logits
+    if _has_scores(record):
+        scores = all_scores + row * slices * tile
     peaks, shortlist = all_peaks + row * 2 * groups, all_shortlists + row * 2 * groups
 
     each = tl.arange(0, slice_tile)
@@ -113,19 +133,36 @@ def pick(
     if total > 0:  # and so not NaN
         token = tl.load(record + FORCED)
         if token < 0:
-            token = _choose(record, scores, peaks + groups, shortlist + groups, groups, tile)
+            races = all_races + (row * slices + tl.minimum(each, slices - 1)) * RACE_WORDS
+            token = _choose(
+                record,
+                scores,
+                peaks + groups,
+                shortlist + groups,
+                races,
+                each < slices,
+                groups,
+                tile,
+            )
     tl.store(result, token)
 
     wanted, vocabulary = tl.load(record + LOGPROBS), tl.load(record + VOCABULARY)
     if (wanted >= 0) & (token >= 0):
         logprobs, log_total = result.to(tl.pointer_type(tl.float32)) + 1, tl.log(total)
         tl.store(logprobs, tl.load(logits + token) - largest - log_total)
-        length, _, _ = _shortlist(shortlist, peaks, tl.maximum(wanted, 1), groups, tile)
+        floor, _ = _kth_peak(peaks, tl.maximum(wanted, 1), groups, tile)
+        length = _shortlist(shortlist, peaks, floor, groups, tile)
         value, other = tl.full((), INFINITY, tl.float32), token
         for rank in range(1, wanted + 1):
             value, other = _next_best(logits, shortlist, length, vocabulary, value, other, tile)
             tl.store(result + 2 * rank, other)
             tl.store(logprobs + 2 * rank, value - largest - log_total)
+
+
+@jit
+def _has_scores(record: tl.tensor) -> tl.tensor:
+    """If not, the logits serve as the scores."""
+    return (tl.load(record + ADJUSTMENT_COUNT) > 0) | (tl.load(record + MASK) >= 0)
 
 
 @jit
@@ -156,6 +193,8 @@ def _choose(
     scores: tl.tensor,
     peaks: tl.tensor,
     shortlist: tl.tensor,
+    races: tl.tensor,
+    real_races: tl.tensor,
     groups: tl.constexpr,
     tile: tl.constexpr,
 ) -> tl.tensor:
@@ -163,41 +202,88 @@ def _choose(
     temperature, top_p = tl.load(floats + TEMPERATURE), tl.load(floats + TOP_P)
     vocabulary = tl.load(record + VOCABULARY)
     top_k = tl.where(temperature == 0, 1, tl.load(record + TOP_K))
-    length, floor, best = _shortlist(shortlist, peaks, top_k, groups, tile)
-    if temperature == 0:
-        _, token = _next_best(scores, shortlist, length, vocabulary, best, -1, tile)
+    if top_k == 0:
+        token, best, mass = _join_races(races, real_races, temperature)
+        floor = tl.load(scores + token, token < vocabulary, INFINITY)
+        if (top_p < 1) | (_below(floor, best, temperature) < tl.load(floats + LOG_MIN_P)):
+            length = _shortlist(shortlist, peaks, floor, groups, tile)
+            token = _sample(scores, shortlist, length, record, floor, best, mass, tile)
     else:
-        if top_k > 0:
+        floor, best = _kth_peak(peaks, top_k, groups, tile)
+        length = _shortlist(shortlist, peaks, floor, groups, tile)
+        if temperature == 0:
+            _, token = _next_best(scores, shortlist, length, vocabulary, best, -1, tile)
+        else:
             floor = _kth_largest(scores, shortlist, length, vocabulary, top_k, floor, best, tile)
-        goal = tl.full((), INFINITY, tl.float32)
-        if top_p < 1:
-            goal = top_p * _mass(scores, shortlist, length, record, floor, -INFINITY, best, tile)
-        token, beaten = tl.full((), NO_TOKEN, tl.int32), tl.full((), -INFINITY, tl.float32)
-        while beaten < best:
-            token = _race(scores, shortlist, length, record, floor, beaten, best, tile)
-            beaten = tl.load(scores + token, (top_p < 1) & (token < vocabulary), INFINITY)
-            if beaten < best:
-                likelier = _mass(scores, shortlist, length, record, floor, beaten, best, tile)
-                beaten = tl.where(likelier < goal, best, beaten)
+            mass = tl.full((), INFINITY, tl.float32)
+            if top_p < 1:
+                mass = _mass(scores, shortlist, length, record, floor, -INFINITY, best, tile)
+            token = _sample(scores, shortlist, length, record, floor, best, mass, tile)
     return tl.where(token < vocabulary, token, NO_TOKEN)
 
 
 @jit
-def _shortlist(
-    shortlist: tl.tensor, peaks: tl.tensor, k: tl.tensor, groups: tl.constexpr, tile: tl.constexpr
+def _join_races(
+    races: tl.tensor, real: tl.tensor, temperature: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """List the groups that may hold one of the `k` largest values, or with 0 any value.
+    """From those of a row's slices: its winner, its best score, and its `_mass`."""
+    bests = tl.load(races, real, -INFINITY)
+    best = tl.max(bests)
+    handicaps = _below(bests, best, temperature)
+    winners = tl.load(races + 1).to(tl.int32, bitcast=True)
+    _, token = _winner(tl.load(races + 2) + handicaps, winners)
+    return token, best, tl.sum(tl.load(races + 3) * tl.exp(handicaps))
 
-    Returns how many tokens they have, a floor under those values, and the largest value.
-    """
-    best, floor = tl.full((), -INFINITY, tl.float32), tl.full((), -INFINITY, tl.float32)
+
+@jit
+def _sample(
+    scores: tl.tensor,
+    shortlist: tl.tensor,
+    length: tl.tensor,
+    record: tl.tensor,
+    floor: tl.tensor,
+    best: tl.tensor,
+    mass: tl.tensor,
+    tile: tl.constexpr,
+) -> tl.tensor:
+    """Race the scores from `floor` on, until the winner is within the top-p of `mass`."""
+    top_p = tl.load(record + TOP_P).to(tl.float32, bitcast=True)
+    vocabulary = tl.load(record + VOCABULARY)
+    token, beaten = tl.full((), NO_TOKEN, tl.int32), tl.full((), -INFINITY, tl.float32)
+    while beaten < best:
+        token = _race(scores, shortlist, length, record, floor, beaten, best, tile)
+        beaten = tl.load(scores + token, (top_p < 1) & (token < vocabulary), INFINITY)
+        if beaten < best:
+            likelier = _mass(scores, shortlist, length, record, floor, beaten, best, tile)
+            beaten = tl.where(likelier < top_p * mass, best, beaten)
+    return token
+
+
+@jit
+def _kth_peak(
+    peaks: tl.tensor, k: tl.tensor, groups: tl.constexpr, tile: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """A floor under a row's `k` largest values, and the largest."""
+    best = tl.full((), -INFINITY, tl.float32)
     for start in range(0, groups, tile):
         _, found = _read(peaks, None, start, groups, groups, tile)
         best = tl.maximum(best, tl.max(found))
-    if k == 1:
-        floor = best
-    elif k > 1:
-        floor = _kth_largest(peaks, None, groups, groups, k, floor, best, tile)
+    floor = best
+    if k > 1:
+        lowest = tl.full((), -INFINITY, tl.float32)
+        floor = _kth_largest(peaks, None, groups, groups, k, lowest, best, tile)
+    return floor, best
+
+
+@jit
+def _shortlist(
+    shortlist: tl.tensor,
+    peaks: tl.tensor,
+    floor: tl.tensor,
+    groups: tl.constexpr,
+    tile: tl.constexpr,
+) -> tl.tensor:
+    """List the groups that reach `floor`. Returns how many tokens they have."""
     listed = tl.full((), 0, tl.int32)
     for start in range(0, groups, tile):
         indices, values = _read(peaks, None, start, groups, groups, tile)
@@ -205,7 +291,7 @@ def _shortlist(
         tl.store(shortlist + listed + tl.cumsum(kept.to(tl.int32), 0) - 1, indices, kept)
         listed += tl.sum(kept.to(tl.int32))
     tl.debug_barrier()
-    return listed * GROUP, floor, best
+    return listed * GROUP
 
 
 @jit
@@ -296,15 +382,11 @@ def _race(
 ) -> tl.tensor:
     """The id with the largest noisy score, of those from `floor` on and above `beaten`."""
     log_min_p = tl.load(record + LOG_MIN_P).to(tl.float32, bitcast=True)
-    key_high = tl.load(record + KEY_HIGH).to(tl.uint32, bitcast=True)
-    key_low = tl.load(record + KEY_LOW).to(tl.uint32, bitcast=True)
     leads = tl.full((tile,), -INFINITY, tl.float32)
     leaders = tl.full((tile,), PAST_ANY_TOKEN, tl.int32)
     for start in range(0, length, tile):
         ids, scaled = _scaled(scores, shortlist, start, length, record, floor, beaten, best, tile)
-        bits = _scramble(_scramble(ids.to(tl.uint32) ^ key_low) + key_high)
-        uniform = ((bits >> (32 - UNIFORM_BITS)).to(tl.float32) + 0.5) * 0.5**UNIFORM_BITS
-        noisy = scaled - tl.log(-tl.log(uniform))
+        noisy = scaled + _noise(record, ids)
         ahead = (scaled >= log_min_p) & (noisy > leads)
         leads, leaders = tl.where(ahead, noisy, leads), tl.where(ahead, ids, leaders)
     _, token = _winner(leads, leaders)
@@ -346,13 +428,29 @@ def _scaled(
     temperature = tl.load(record + TEMPERATURE).to(tl.float32, bitcast=True)
     ids, values = _read(scores, shortlist, start, length, tl.load(record + VOCABULARY), tile)
     running = (values >= floor) & (values > beaten)
-    return ids, tl.where(running, (values - best) / temperature, -INFINITY)
+    return ids, tl.where(running, _below(values, best, temperature), -INFINITY)
+
+
+@jit
+def _below(values: tl.tensor, best: tl.tensor, temperature: tl.tensor) -> tl.tensor:
+    """How far `values` are below the best at a temperature. Never NaN, though both are infinite."""
+    scaled = (values - best) / temperature
+    return tl.where(scaled <= 0, scaled, -INFINITY)
+
+
+@jit
+def _noise(record: tl.tensor, ids: tl.tensor) -> tl.tensor:
+    key_high = tl.load(record + KEY_HIGH).to(tl.uint32, bitcast=True)
+    key_low = tl.load(record + KEY_LOW).to(tl.uint32, bitcast=True)
+    bits = _scramble(_scramble(ids.to(tl.uint32) ^ key_low) + key_high)
+    uniform = ((bits >> (32 - UNIFORM_BITS)).to(tl.float32) + 0.5) * 0.5**UNIFORM_BITS
+    return -tl.log(-tl.log(uniform))
 
 
 @jit
 def _winner(leads: tl.tensor, leaders: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     lead = tl.max(leads)
-    return lead, tl.min(tl.where(leads == lead, leaders, PAST_ANY_TOKEN))
+    return lead, tl.min(tl.where((leads == lead) & (leads > -INFINITY), leaders, PAST_ANY_TOKEN))
 
 
 @jit
