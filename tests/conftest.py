@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # torch's spinning threads would starve others
 
@@ -18,6 +19,14 @@ _TUNED = [
     pytest.param({"device": "cpu", "precision": 8}, id="cpu8"),
     pytest.param({"device": "cuda", "precision": 16}, id="cuda", marks=_needs_gpu),
 ]
+
+
+def pytest_configure(config):
+    """The run has a weight cache of its own, which its workers and subprocesses inherit."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="inkstream-weights-")
+        os.environ["INKSTREAM_WEIGHT_CACHE_DIR"] = folder.name
+        config.add_cleanup(folder.cleanup)
 
 
 @pytest.fixture(scope="session", params=[_REFERENCE, *_TUNED])

@@ -5,20 +5,11 @@ from typing import Any, Literal, Self, get_args
 
 import torch
 
+from inkstream.layer_kinds import NormKind, RotaryScaling
+
 Positions = Literal["learned", "sinusoidal", "rotary"]
-NormKind = Literal["layer", "rms"]
 Activation = Literal["gelu", "relu", "silu"]
 Initialization = Literal["gpt2", "torch"]
-
-
-@dataclass(frozen=True)
-class RotaryScaling:
-    """Llama 3's stretching of the slow rotary frequencies over a longer context."""
-
-    factor: float
-    low_freq_factor: float
-    high_freq_factor: float
-    original_max_position_embeddings: int
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,10 @@ starts, such as an engine's, get new pools.
 """
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import torch
 
 PF_FORKNOEXEC = 0x40
 """Linux's flag for a process that has been forked and has not run a new program since."""
@@ -21,7 +20,8 @@ _IMPORTED_BY = os.getpid()
 @contextmanager
 def fork_safe() -> Iterator[None]:
     """In a forked child, keep torch from using the calling thread's pool."""
-    if not _is_forked():
+    torch = sys.modules.get("torch")  # if the parent never imported it, there is no pool
+    if torch is None or not _is_forked():
         yield
         return
     threads = torch.get_num_threads()

@@ -4,23 +4,21 @@ import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from functools import cached_property, partial
-from math import prod
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Self
 
-from inkstream.backends.choice import create_backend
+from inkstream.backends.choice import create_backend, device_for
 from inkstream.chat.chunks import ChatChunk, read_chunks
 from inkstream.chat.messages import ChatOptions, Message, Tool, conversation
 from inkstream.chat.reader import Reader
 from inkstream.chat.replies import Reply
 from inkstream.chat.turn import Chat
-from inkstream.checkpoints.checkpoint import read_checkpoint
-from inkstream.checkpoints.shapes import parameter_shapes
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
 from inkstream.errors import CheckpointError, RequestError
 from inkstream.forks import fork_safe
+from inkstream.loading.model import packed_model, read_model
 from inkstream.options import UNLIMITED, GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.settings import DEFAULT_MODEL, LoadSettings
@@ -152,13 +150,15 @@ def _wait_for(future: Future[Completion]) -> Completion:
 def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
     """Load a folder or a Hugging Face model. Keyword arguments are fields of `LoadSettings`."""
     asked = LoadSettings.checked(**settings)
-    checkpoint = read_checkpoint(name)
+    device = device_for(asked)
+    packs = device == "cpu" and asked.precision != 32
+    model, tokenizer = packed_model(name, asked) if packs else read_model(name)
     if asked.chat_template is not None:
-        _replace_chat_template(checkpoint.tokenizer, asked.chat_template)
-    parameters = sum(map(prod, parameter_shapes(checkpoint.spec).values()))
-    backend = create_backend(checkpoint.spec, checkpoint.weights, parameters, **settings)
-    card = ModelCard(checkpoint.revision, checkpoint.sampling_defaults, checkpoint.slides)
-    return LanguageModel(str(name), Engine(backend, checkpoint.tokenizer, asked.max_queue), card)
+        _replace_chat_template(tokenizer, asked.chat_template)
+    settings["device"] = device
+    backend = create_backend(model.spec, model.weights, model.parameters, **settings)
+    card = ModelCard(model.revision, model.sampling_defaults, model.slides)
+    return LanguageModel(str(name), Engine(backend, tokenizer, asked.max_queue), card)
 
 
 def _replace_chat_template(tokenizer: Tokenizer, file: Path) -> None:

@@ -1,4 +1,4 @@
-"""The cores and the memory that this process may use, inside a container or not."""
+"""The cores, memory and cache folders that this process may use, inside a container or not."""
 
 import os
 from collections.abc import Iterator
@@ -9,6 +9,12 @@ from joblib import cpu_count
 
 MEMBERSHIPS = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
+NO_FOLDER = (OSError, RuntimeError)
+"""What using a `cache_folder` can raise. The second is for a user who has no home."""
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "inkstream", name)
 
 
 def default_threads() -> int:

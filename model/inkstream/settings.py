@@ -37,6 +37,10 @@ class LoadSettings(BaseModel):
     """The most memory for keys and values."""
     chat_template: Path | None = None
     """A file with a Jinja chat template, to use in place of the model's own."""
+    weight_cache_mb: int = Field(default=20_000, ge=0)
+    """The most disk space for packed weights, which make later starts quick. 0 keeps none."""
+    weight_cache_dir: Path | None = None
+    """Where they are kept. By default, in inkstream/weights under the user's cache folder."""
 
     @classmethod
     def checked(cls, **settings: Any) -> Self:

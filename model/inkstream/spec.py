@@ -5,9 +5,12 @@ Layers need not be alike. Back ends read only this, and find the weights under t
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from inkstream.config import GptConfig, NormKind, RotaryScaling
+from inkstream.layer_kinds import NormKind, RotaryScaling
+
+if TYPE_CHECKING:
+    from inkstream.config import GptConfig
 
 Activation = Literal["gelu", "tanh_gelu", "relu", "silu", "sigmoid"]
 PoolingMode = Literal["cls", "lasttoken", "max", "mean", "mean_sqrt_len_tokens", "weightedmean"]
@@ -253,7 +256,7 @@ class ModelSpec:
         return shapes if self.causal else shapes[:1]
 
 
-def spec_of(config: GptConfig) -> ModelSpec:
+def spec_of(config: "GptConfig") -> ModelSpec:
     layers = tuple(layer_spec_of(config, layer) for layer in range(config.layers))
     return ModelSpec(
         config.vocab_size,
@@ -267,7 +270,7 @@ def spec_of(config: GptConfig) -> ModelSpec:
     )
 
 
-def layer_spec_of(config: GptConfig, layer: int = 0) -> LayerSpec:
+def layer_spec_of(config: "GptConfig", layer: int = 0) -> LayerSpec:
     norm = NormSpec(config.norm, config.norm_epsilon, bias=config.norm == "layer")
     scale = config.head_size**-0.5 if config.scale_by_head_size else 1.0
     rope = RopeSpec(config.head_size, config.rotary_base, config.rotary_scaling)

@@ -74,6 +74,7 @@ def offline_environment(home):
         "HOME": str(home),
         "RAY_TMPDIR": str(home),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+        "INKSTREAM_WEIGHT_CACHE_DIR": str(home / "weights"),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",  # or it reports that statistics are off
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: no search for an outer address

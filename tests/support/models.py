@@ -7,8 +7,8 @@ import torch
 
 from inkstream import GPT, GptConfig, LanguageModel
 from inkstream.backends.choice import create_backend
-from inkstream.config import RotaryScaling
 from inkstream.engine.engine import Engine
+from inkstream.layer_kinds import RotaryScaling
 from inkstream.spec import layer_spec_of, spec_of
 from inkstream.text.tokenizer import Tokenizer
 

@@ -2,20 +2,20 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from inkstream.backends.cost import StepCost
+from inkstream.backends.cpu.image import Image
 from inkstream.backends.cuda import probe
 from inkstream.backends.fit import spare_bytes
 from inkstream.backends.interface import SHARED_KV_BYTES, Backend, Capacity
-from inkstream.backends.reference import ReferenceBackend
 from inkstream.errors import DeviceError
 from inkstream.machine import default_threads
 from inkstream.settings import MAX_BATCH, Device, LoadSettings, Precision
 from inkstream.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ STEP_BUDGET = {"cpu": 8 * 10**9, "cuda": 8 * 10**12}
 """Multiply-adds for a CPU thread, which take it about 0.15 s, or for a whole GPU."""
 
 
-def resolve_device(device: Device, *, needs_triton: bool = False) -> str:
+def resolve_device(device: Device, *, needs_triton: bool = False) -> Device:
     """Either "cpu" or "cuda". "auto" passes over an unusable GPU, with a warning."""
     LoadSettings.checked(device=device)
     if device == "cpu" or (device == "auto" and not probe.gpu_present()):
@@ -39,11 +39,8 @@ def resolve_device(device: Device, *, needs_triton: bool = False) -> str:
     return "cpu"
 
 
-def create_backend(
-    spec: ModelSpec, weights: Mapping[str, Tensor], parameters: int = 0, **settings: Any
-) -> Backend:
-    """`parameters` counts the weights, before any is read. `settings` are `LoadSettings`."""
-    asked = LoadSettings.checked(**settings)
+def device_for(asked: LoadSettings) -> Device:
+    """Where these settings run a model, or why they cannot."""
     precision = asked.precision
     chosen = resolve_device(asked.device, needs_triton=precision != 32)
     if precision not in PRECISIONS[chosen]:
@@ -52,7 +49,34 @@ def create_backend(
         raise DeviceError(
             f"{chosen} has no precision {precision}. Set it to {offered}, or device to {other}"
         )
+    return chosen
 
+
+def pack_weights(
+    spec: ModelSpec, weights: "Mapping[str, Tensor]", parameters: int, asked: LoadSettings
+) -> Image:
+    """For the CPU's kernels. Of the settings, only the precision and speculation may count."""
+    from inkstream.backends.cpu.build import build_image
+
+    spare_bytes(parameters, asked.precision)  # refuses a model that does not fit
+    return build_image(spec, weights, lambda matrix: asked.precision, _speculates(spec, asked))
+
+
+def _speculates(spec: ModelSpec, asked: LoadSettings) -> bool:
+    from inkstream.backends.cpu.speculation import worth_speculating
+
+    return asked.speculation == "auto" and worth_speculating(spec, asked.precision)
+
+
+def create_backend(
+    spec: ModelSpec, weights: "Mapping[str, Tensor] | Image", parameters: int = 0, **settings: Any
+) -> Backend:
+    """`parameters` counts the weights, before any is read. `settings` are `LoadSettings`.
+
+    Weights that are already packed for these settings need no torch.
+    """
+    asked = LoadSettings.checked(**settings)
+    precision, chosen = asked.precision, device_for(asked)
     if spec.pooling and chosen == "cuda" and precision != 32:
         raise DeviceError("cuda cannot run an embedding model. Set device to cpu")
 
@@ -67,23 +91,35 @@ def create_backend(
         cost,
         spare,
     )
-    try:
-        if precision == 32:
-            return ReferenceBackend(spec, weights, capacity, chosen)
-        if chosen == "cuda":
-            from inkstream.backends.cuda.backend import CudaBackend  # needs Triton
-            from inkstream.backends.cuda.gpu import Gpu
+    if not isinstance(weights, Image):
+        if chosen == "cuda" or precision == 32:
+            return _torch_backend(spec, weights, capacity, chosen, asked)
+        weights = pack_weights(spec, weights, parameters, asked)
+    from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
 
-            return CudaBackend(spec, weights, capacity, Gpu())
+    return CpuBackend(spec, weights, capacity, _speculates(spec, asked))
+
+
+def _torch_backend(
+    spec: ModelSpec,
+    weights: "Mapping[str, Tensor]",
+    capacity: Capacity,
+    device: str,
+    asked: LoadSettings,
+) -> Backend:
+    import torch
+
+    from inkstream.backends.reference import ReferenceBackend
+
+    try:
+        if asked.precision == 32:
+            return ReferenceBackend(spec, weights, capacity, device)
+        from inkstream.backends.cuda.backend import CudaBackend  # needs Triton
+        from inkstream.backends.cuda.gpu import Gpu
+
+        return CudaBackend(spec, weights, capacity, Gpu())
     except torch.OutOfMemoryError as error:
         raise DeviceError(
             "the model and its KV cache do not fit the GPU's free memory. "
             "Lower kv_cache_mb or max_batch, or set device to cpu"
         ) from error
-    from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
-    from inkstream.backends.cpu.build import build_image
-    from inkstream.backends.cpu.speculation import worth_speculating
-
-    speculate = asked.speculation == "auto" and worth_speculating(spec, precision)
-    image = build_image(spec, weights, lambda matrix: precision, speculate)
-    return CpuBackend(spec, image, capacity, speculate)

@@ -1,10 +1,7 @@
 """Describes an unexpected error for a log, without anything that a user wrote or was told."""
 
+import sys
 from traceback import format_tb
-
-import torch
-
-_ABOUT_THE_MACHINE = (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError)
 
 
 def trace_of(error: BaseException) -> str:
@@ -16,6 +13,12 @@ def trace_of(error: BaseException) -> str:
 
 
 def _describe(error: BaseException) -> str:
-    message = f": {error}" if isinstance(error, _ABOUT_THE_MACHINE) else ""
+    message = f": {error}" if _is_about_the_machine(error) else ""
     frames = "".join(format_tb(error.__traceback__))
     return f"Traceback (most recent call last):\n{frames}{type(error).__qualname__}{message}"
+
+
+def _is_about_the_machine(error: BaseException) -> bool:
+    torch = sys.modules.get("torch")  # a CPU back end may be running without it
+    of_torch = (torch.OutOfMemoryError, torch.AcceleratorError) if torch else ()
+    return isinstance(error, (MemoryError, *of_torch))

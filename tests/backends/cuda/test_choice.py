@@ -141,6 +141,6 @@ def test_running_out_of_device_memory_names_the_remedy(monkeypatch):
     def out_of_memory(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(choice, "ReferenceBackend", out_of_memory)
+    monkeypatch.setattr("inkstream.backends.reference.ReferenceBackend", out_of_memory)
     with pytest.raises(DeviceError, match="Lower kv_cache_mb"):
         create_backend(spec_of(TINY), random_gpt().state_dict(), precision=32)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from inkstream.backends.cpu.image import DRAFT, EXACT, Image
 from inkstream.backends.cpu.runtime.program import Recorder
+from inkstream.progress import Tracked
 from inkstream.spec import ModelSpec
 
 
@@ -17,7 +18,7 @@ def build_image(
 ) -> Image:
     """`bits_of` chooses each matrix's format by its name, such as "blocks.0.mlp.fc1"."""
     recorder = Recorder(spec)
-    programs = {EXACT: recorder.record(weights, bits_of)}
+    programs = {EXACT: recorder.record(Tracked("Packing the weights", weights), bits_of)}
     if draft:
-        programs[DRAFT] = recorder.record(weights, lambda matrix: 8)
+        programs[DRAFT] = recorder.record(Tracked("Packing the draft", weights), lambda matrix: 8)
     return recorder.image(programs)

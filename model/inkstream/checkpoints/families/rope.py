@@ -7,8 +7,8 @@ from typing import Any
 
 from inkstream.checkpoints.families.family import positive_number, refuse_settings
 from inkstream.checkpoints.files import Settings
-from inkstream.config import RotaryScaling
 from inkstream.errors import CheckpointError
+from inkstream.layer_kinds import RotaryScaling
 from inkstream.spec import RopeSpec
 
 ORIGINAL_CONTEXT = "original_max_position_embeddings"

@@ -23,6 +23,7 @@ import numpy as np
 from numba.core import caching, compiler, serialize
 
 from inkstream.backends.cpu.simd.fingerprint import fingerprint
+from inkstream.machine import NO_FOLDER, cache_folder
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,6 @@ ENTRIES_PER_KERNEL = 32
 """The most recently used are kept, for other versions and processors that share the folder."""
 
 CHECKSUM_BYTES = hashlib.sha256().digest_size
-_NO_FOLDER = (OSError, RuntimeError)  # the second is for a user who has no home
 
 
 class KernelCache(caching.NullCache):  # type: ignore[misc]
@@ -40,11 +40,15 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         self._function = function
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        # Unlike numba's cache, this leaves `target_context` without its implementations of NumPy.
+        # Compiled code needs none, and importing them takes a quarter of a start.
         name = self._entry_name(sig, target_context.codegen())
         code = _read(name)
         if code is None:
-            logger.info("Compiling the CPU kernels (%s)", self._function.__name__)
+            logger.info(
+                "Compiling the CPU kernels (%s). Later starts will reuse them",
+                self._function.__name__,
+            )
             return None
         return compiler.CompileResult._rebuild(target_context, *pickle.loads(code))
 
@@ -53,7 +57,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
             return  # the code holds addresses in this process
         try:
             _write(self._entry_name(sig, cres.codegen), serialize.dumps(cres._reduce()))
-        except _NO_FOLDER as error:
+        except NO_FOLDER as error:
             logger.warning(
                 "Cannot keep the compiled kernels, so the next start will compile them again. "
                 "Set XDG_CACHE_HOME to a writable folder (%s)",
@@ -72,8 +76,7 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
 
 
 def _folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(caches, "inkstream", "cpu-kernels")
+    return cache_folder("cpu-kernels")
 
 
 def _checksum(name: str, code: bytes) -> bytes:
@@ -84,7 +87,7 @@ def _read(name: str) -> bytes | None:
     try:
         path = _folder() / name
         content = path.read_bytes()
-    except _NO_FOLDER:
+    except NO_FOLDER:
         return None
     checksum, code = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
     if checksum != _checksum(name, code):
