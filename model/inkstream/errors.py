@@ -45,3 +45,10 @@ class LogitsError(EngineError):
             "the model's logits are not finite numbers: "
             "its weights are damaged, or it needs precision 32"
         )
+
+
+class VectorError(LogitsError):
+    """The same, of an embedding model."""
+
+    def __str__(self) -> str:
+        return super().__str__().replace("logits", "vectors")

@@ -78,6 +78,8 @@ class Capacity:
     """The most that a host can spare for its KV cache."""
     state_pages: int = 0
     """What each running sequence holds for the state of the model's recurrent layers."""
+    whole_spans: bool = False
+    """Whether each sequence must be a single span, as in an encoder."""
 
     @property
     def max_rows(self) -> int:

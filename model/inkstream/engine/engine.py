@@ -6,18 +6,20 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from queue import Empty, SimpleQueue
 from traceback import format_stack
 from typing import Any
 
 from inkstream.backends.interface import PAGE_SIZE, Backend
+from inkstream.engine.embedding import EmbeddingCall, Embeddings
 from inkstream.engine.faults import trace_of
 from inkstream.engine.loop import StepLoop
 from inkstream.engine.meter import ending_of
-from inkstream.engine.request import Call, OnToken, Request, Submission
+from inkstream.engine.request import BaseRequest, Call, OnToken, Request, Submission
 from inkstream.errors import EngineError, QueueFullError
 from inkstream.lengths import Lengths
 from inkstream.memory import IDLE_SECONDS, release_free_memory
@@ -31,6 +33,10 @@ from inkstream.text.tokenizer import Tokenizer
 logger = logging.getLogger(__name__)
 
 STUCK_AFTER_SECONDS = 120.0
+EMBEDDING_SHARE = 4
+"""A call's texts take at most one part in this many of the batch. That fills a step."""
+
+_Request = BaseRequest[Any]
 
 
 @dataclass(frozen=True)
@@ -57,9 +63,9 @@ class Engine:
         self.failed = False
         """Whether the engine has stopped for good without being asked to."""
         self._lock = threading.Lock()  # guards the two fields below, and the count of endings
-        self._unfinished: dict[Future[Completion], tuple[Request, float]] = {}  # and its arrival
+        self._unfinished: dict[Future[Any], tuple[_Request, float]] = {}  # and its arrival
         self._stop_reason: str | None = None
-        self._changed: SimpleQueue[Request | None] = SimpleQueue()  # new or ended; None stops
+        self._changed: SimpleQueue[_Request | None] = SimpleQueue()  # new or ended; None stops
         self._step_began: float | None = None
         self._thread = threading.Thread(target=self._run, name="inkstream-engine", daemon=True)
         self._thread.start()
@@ -89,21 +95,21 @@ class Engine:
         A `constraint` takes the place of the options' own schema or regex. Each `client` gets an
         equal share of the machine. Calls with the same `cache_scope` reuse each other's prefixes.
         """
-        if os.getpid() != self._process:  # before any lock is touched
-            raise EngineError("the model was loaded before this process forked. Load it again here")
+        self._require_own_process()
         tokenizer = self.tokenizer
         constraint = constraint or constraint_for(options, tokenizer)
         rules = SamplingRules(options, tokenizer.size, tokenizer.end_tokens, constraint)
         call = Call(rules, tokenizer, self.lengths, client, cache_scope)
         requests = [Request(submission, call) for submission in submissions]
-        with self._lock:
-            self.check_room(len(requests), client)
-            for request in requests:
-                self._unfinished[request.future] = request, time.monotonic()
-                self._changed.put(request)
-        for request in requests:
-            request.future.add_done_callback(self._forget)
+        self._admit(requests, client)
         return [request.future for request in requests]
+
+    def submit_texts(self, call: EmbeddingCall) -> Future[Embeddings]:
+        """Queue an embedding model's work, or refuse it. Cancelling the future ends it."""
+        self._require_own_process()
+        count = max(1, self.backend.capacity.max_batch // EMBEDDING_SHARE)
+        self._admit(call.start(count, partial(self._admit, has_room=True)), call.client)
+        return call.future
 
     def check_room(self, sequences: int, client: Hashable = None) -> None:
         """Raise what `submit` would, if the engine cannot take this many more sequences now."""
@@ -153,7 +159,24 @@ class Engine:
             while self._thread.is_alive() and not self.stuck:
                 self._thread.join(timeout=1)
 
-    def _forget(self, future: Future[Completion]) -> None:
+    def _require_own_process(self) -> None:
+        if os.getpid() != self._process:  # before any lock is touched
+            raise EngineError("the model was loaded before this process forked. Load it again here")
+
+    def _admit(
+        self, requests: Sequence[_Request], client: Hashable = None, has_room: bool = False
+    ) -> None:
+        """With `has_room`, these take the places of others that have just ended."""
+        with self._lock:
+            if self._stop_reason or not has_room:
+                self.check_room(len(requests), client)
+            for request in requests:
+                self._unfinished[request.future] = request, time.monotonic()
+                self._changed.put(request)
+        for request in requests:
+            request.future.add_done_callback(self._forget)
+
+    def _forget(self, future: Future[Any]) -> None:
         ending = ending_of(future)
         with self._lock:
             request, _ = self._unfinished.pop(future)
@@ -191,14 +214,14 @@ class Engine:
                 return False
         return True
 
-    def _next_change(self) -> Request | None:
+    def _next_change(self) -> _Request | None:
         try:
             return self._changed.get(timeout=IDLE_SECONDS)
         except Empty:
             release_free_memory()
         return self._changed.get()
 
-    def _apply(self, request: Request | None) -> bool:
+    def _apply(self, request: _Request | None) -> bool:
         if request is None:
             return False
         entry = self._unfinished.get(request.future)

@@ -7,12 +7,12 @@ device works while the host does. An error in one request's own code fails that 
 import time
 from collections.abc import Callable
 from traceback import clear_frames
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from inkstream.backends.interface import Backend, Step
 from inkstream.engine.meter import Meter, Stopwatch
 from inkstream.engine.pages import PagePool
-from inkstream.engine.request import Request
+from inkstream.engine.request import BaseRequest, Request
 from inkstream.engine.scheduler import Scheduler, Target
 from inkstream.engine.sequence import Sequence
 from inkstream.engine.speculation.drafter import Drafter
@@ -37,7 +37,7 @@ class StepLoop:
         self.steps = 0
         self.meter = Meter()
         self._backend = backend
-        self._requests: dict[Sequence, Request] = {}
+        self._requests: dict[Sequence, BaseRequest[Any]] = {}
         self._stopwatches: dict[Sequence, Stopwatch] = {}
         self._in_flight: _Launched | None = None
 
@@ -45,18 +45,19 @@ class StepLoop:
     def idle(self) -> bool:
         return not self._requests and self._in_flight is None
 
-    def add(self, request: Request, submitted_at: float) -> None:
+    def add(self, request: BaseRequest[Any], submitted_at: float) -> None:
         sequence = request.sequence
-        if sequence.finished:
-            request.finish("length")
-        else:
-            self._requests[sequence] = request
+        if isinstance(request, Request):
+            if sequence.finished:
+                request.finish("length")
+                return
             self._stopwatches[sequence] = Stopwatch(self.meter, len(sequence.tokens), submitted_at)
-            self.scheduler.add(sequence)
+        self._requests[sequence] = request
+        self.scheduler.add(sequence)
 
-    def remove(self, request: Request) -> None:
+    def remove(self, request: BaseRequest[Any]) -> None:
         if self._requests.pop(request.sequence, None):
-            del self._stopwatches[request.sequence]
+            self._stopwatches.pop(request.sequence, None)
             self.scheduler.remove(request.sequence)
             if self._drafter:
                 self._drafter.forget(request.sequence)
@@ -71,12 +72,13 @@ class StepLoop:
             self._in_flight = None
 
     def _launch(self) -> _Launched | None:
-        drafter = self._drafter if self._drafter and self._drafter.draft(self._requests) else None
+        generating = cast("dict[Sequence, Request]", self._requests)  # if there is a drafter
+        drafter = self._drafter if self._drafter and self._drafter.draft(generating) else None
         plan = self.scheduler.schedule()
         if not plan.spans:
             return None
         blocks_next_step = not self._backend.asynchronous or any(
-            self._requests[target.sequence].rules.needs_last_token for target in plan.targets
+            self._requests[target.sequence].needs_last_token for target in plan.targets
         )
         rows = [target.row for target in plan.targets]
         step = Step(plan.spans, rows, [self._draw(target) for target in plan.targets], plan.copies)
@@ -92,7 +94,7 @@ class StepLoop:
         sequence, request = target.sequence, self._requests[target.sequence]
         if sequence.drafts and target.place > len(sequence.tokens):
             self.meter.drafted_tokens += 1
-            if request.rules.needs_last_token:
+            if request.needs_last_token:
                 return _UNWANTED  # it is drawn on delivery, if the drafts before it were right
         try:
             return request.draw(target.place)
@@ -119,7 +121,8 @@ class StepLoop:
                             drawn = self._drafter.speculation.redraw(index, request.draw(place))
                         self._drafter.learn(sequence, place, drawn.token)
                         self.meter.accepted_drafts += sequence.drafts[:1] == [drawn.token]
-                    self._stopwatches[sequence].lap(place, now)
+                    if stopwatch := self._stopwatches.get(sequence):
+                        stopwatch.lap(place, now)
                     request.accept(place, drawn)
             except Exception as error:
                 request.fail(_without_locals(error))

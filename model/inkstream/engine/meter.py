@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from concurrent.futures import Future
-from typing import get_args
+from typing import Any, get_args
 
 from inkstream.results import Completion, FinishReason
 
@@ -66,8 +66,10 @@ class Stopwatch:
         self._since = now
 
 
-def ending_of(future: Future[Completion]) -> str:
-    """How a sequence has ended: its finish reason, "cancelled" or "error"."""
+def ending_of(future: Future[Any]) -> str:
+    """How a sequence has ended: its finish reason, "cancelled" or "error". Embedding is "stop"."""
     if future.cancelled():
         return "cancelled"
-    return "error" if future.exception() else future.result().finish_reason
+    if future.exception():
+        return "error"
+    return result.finish_reason if isinstance(result := future.result(), Completion) else "stop"

@@ -2,11 +2,12 @@
 
 import hashlib
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from inkstream.engine.sequence import Sequence
 from inkstream.errors import LogitsError, RequestError
@@ -16,6 +17,8 @@ from inkstream.sampling.draw import NO_TOKEN, Draw, Drawn
 from inkstream.sampling.rules import Sampler, SamplingRules
 from inkstream.text.stream import TextStream
 from inkstream.text.tokenizer import Tokenizer
+
+Result = TypeVar("Result")
 
 OnToken = Callable[[Token], object]
 """Called on the engine's thread, so it must not wait.
@@ -53,8 +56,45 @@ class Stopped(Completion):
     stop_string: str
 
 
-class Request:
-    """`future` stays pending until the end, so that its holder can cancel it at any time."""
+class BaseRequest(ABC, Generic[Result]):
+    """What the step loop runs.
+
+    `future` stays pending until the end, so that its holder can cancel it at any time.
+    """
+
+    def __init__(self, sequence: Sequence) -> None:
+        self.future: Future[Result] = Future()
+        self.sequence = sequence
+        self.prompt_tokens = len(sequence.tokens)
+        self.needs_last_token = False
+        """Whether a draw can only be made once the token before it is known."""
+
+    @abstractmethod
+    def draw(self, place: int) -> Draw:
+        """What the back end should make of the row before the sequence's token `place`."""
+
+    @abstractmethod
+    def accept(self, place: int, drawn: Drawn) -> None:
+        """Take the result of `draw(place)`."""
+
+    def fail(self, error: BaseException) -> None:
+        with suppress(InvalidStateError):
+            self.future.set_exception(error)
+
+    def close(self) -> None:
+        """Free whatever is large. An error's traceback may keep the request itself for longer."""
+
+    def _succeed(self, result: Result) -> None:
+        with suppress(InvalidStateError):  # cancelled meanwhile
+            self.future.set_result(result)
+
+
+def scope_digest(cache_scope: str) -> bytes:
+    return hashlib.blake2b(cache_scope.encode()).digest()
+
+
+class Request(BaseRequest[Completion]):
+    """A sequence to generate."""
 
     def __init__(self, submission: Submission, call: Call) -> None:
         prompt, self._on_token, self._on_prompt_token, self._choice = submission
@@ -65,21 +105,20 @@ class Request:
         limit = len(prompt) + call.lengths.new_tokens(len(prompt), options, scored)
         call.tokenizer.check(prompt, "prompt")
 
-        self.future: Future[Completion] = Future()
+        sequence = Sequence(list(prompt), limit, 1 if scored else len(prompt), options.use_cache)
+        sequence.client, sequence.call = call.client, call
+        # A sequence that starts its window anew writes over its pages, so it can't share them.
+        if call.cache_scope is not None and options.use_cache and limit <= call.lengths.context:
+            sequence.cache_scope = scope_digest(call.cache_scope)
+
+        super().__init__(sequence)
         self.rules = call.rules
-        self.prompt_tokens = len(prompt)
+        self.needs_last_token = call.rules.needs_last_token
         self.tokenizer = call.tokenizer
         self._seed = secrets.randbits(53) if options.seed is None else options.seed
         self._sampler: Sampler | None = None  # made when it is needed, as it may be large
         self._text = TextStream(options.stop or ())
         self._tokens: list[Token] = []
-
-        target = 1 if scored else len(prompt)
-        self.sequence = sequence = Sequence(list(prompt), limit, target, options.use_cache)
-        sequence.client, sequence.call = call.client, call
-        # A sequence that starts its window anew writes over its pages, so it can't share them.
-        if call.cache_scope is not None and options.use_cache and limit <= call.lengths.context:
-            sequence.cache_scope = hashlib.blake2b(call.cache_scope.encode()).digest()
 
     @property
     def sampler(self) -> Sampler:
@@ -95,7 +134,6 @@ class Request:
         return self.sampler.draw(place - self.prompt_tokens)
 
     def accept(self, place: int, drawn: Drawn) -> None:
-        """Take the result of `draw(place)`."""
         if drawn.token == NO_TOKEN:
             raise LogitsError
         if place >= self.prompt_tokens:
@@ -110,15 +148,9 @@ class Request:
         text = "".join(token.text for token in self._tokens)
         usage = Usage(self.prompt_tokens, len(self._tokens), self.sequence.cached_tokens or 0)
         fields, stop = (text, self._tokens, reason, self._seed, usage), self._text.stop_string
-        with suppress(InvalidStateError):  # cancelled meanwhile
-            self.future.set_result(Stopped(*fields, stop) if stop else Completion(*fields))
-
-    def fail(self, error: BaseException) -> None:
-        with suppress(InvalidStateError):
-            self.future.set_exception(error)
+        self._succeed(Stopped(*fields, stop) if stop else Completion(*fields))
 
     def close(self) -> None:
-        """Free the sampler now. An error's traceback may keep the request itself for longer."""
         self._sampler = None
 
     def _accept_sampled(self, place: int, drawn: Drawn) -> None:

@@ -194,20 +194,25 @@ class Scheduler:
     ) -> None:
         cost, rows = self._capacity.cost, min(rows, self._capacity.chunk_tokens)
         planned: set[Sequence] = set()
-        admitting = True
+        admitting, whole = True, self._capacity.whole_spans
         for sequence in prompts:
             if len(planned) == spans or plan.rows == rows or (planned and budget < cost.row):
                 return
+            if whole and planned and not self._fits(sequence, rows - plan.rows, budget):
+                continue
             if sequence.pages:
                 self._share_prefix(sequence)  # another may have got further with it
             elif not (admitting := admitting and self._admit(sequence, planned)):
                 continue
             position, scored = sequence.position, sequence.target < sequence.length
-            affordable = max(1, cost.rows_within(budget, position, scored))
+            affordable = rows if whole else max(1, cost.rows_within(budget, position, scored))
             length = min(affordable, rows - plan.rows, sequence.next_stop() - sequence.computed)
             budget -= cost.of_span(position, length, length if scored else 1)
             planned.add(sequence)
             self._advance(sequence, length, plan)
+
+    def _fits(self, sequence: Sequence, rows: int, budget: int) -> bool:
+        return sequence.length <= min(rows, self._capacity.cost.rows_within(budget, 0, False))
 
     def _share_prefix(self, sequence: Sequence) -> None:
         # The token before the first target is always computed, since its logits are needed.
