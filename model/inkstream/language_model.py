@@ -1,4 +1,4 @@
-"""`load`: a model with its tokenizer, generating text on the fast path."""
+"""`load`: a model with its tokenizer, generating or embedding text on the fast path."""
 
 import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -6,14 +6,16 @@ from concurrent.futures import Future
 from functools import cached_property, partial
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from inkstream.backends.choice import create_backend, device_for
+from inkstream.backends.pooling import Floats
 from inkstream.chat.chunks import ChatChunk, read_chunks
 from inkstream.chat.messages import ChatOptions, Message, Tool, conversation
 from inkstream.chat.reader import Reader
 from inkstream.chat.replies import Reply
 from inkstream.chat.turn import Chat
+from inkstream.embedding import Embedder, EmbedOptions, Text
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
 from inkstream.errors import CheckpointError, RequestError
@@ -22,11 +24,16 @@ from inkstream.loading.model import packed_model, read_model
 from inkstream.options import UNLIMITED, GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.settings import DEFAULT_MODEL, LoadSettings
+from inkstream.spec import PoolingSpec
 from inkstream.text.tokenizer import Tokenizer
+
+EXAMPLE_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 Prompt = str | list[int]
 Conversation = str | Sequence[Message | Mapping[str, Any]]
 Tools = Sequence[Tool | Mapping[str, Any]]
+ModelJob = Literal["generate", "embed"]
+_Result = TypeVar("_Result")
 _Submit = Callable[[OnToken | None], Future[Completion]]
 
 
@@ -39,6 +46,8 @@ class ModelCard(NamedTuple):
     """The `GenerateOptions` fields that its publisher recommends for chat."""
     slides: bool = False
     """Whether a server should slide its window by default, and not refuse a long prompt."""
+    pooling: PoolingSpec | None = None
+    """Only an embedding model has one."""
 
 
 class LanguageModel:
@@ -47,6 +56,7 @@ class LanguageModel:
     def __init__(self, name: str, engine: Engine, card: ModelCard = ModelCard()) -> None:  # noqa: B008
         self.name = name
         self.card = card
+        self.job: ModelJob = "embed" if card.pooling else "generate"
         self.engine = engine
         self.context = engine.backend.context
         self.tokenizer = engine.tokenizer
@@ -55,7 +65,25 @@ class LanguageModel:
     @cached_property
     def chat_format(self) -> Chat:
         """Turns conversations into prompts. A `RequestError` if the model has no chat template."""
+        self.require("generate")
         return Chat(self.tokenizer, lengths=self.engine.lengths)
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        """The parts of `embed`. A `RequestError` if this is not an embedding model."""
+        self.require("embed")
+        assert self.card.pooling
+        return Embedder(self.engine, self.card.pooling)
+
+    def require(self, job: ModelJob) -> None:
+        """Refuse a job that the model cannot do."""
+        if job == self.job:
+            return
+        if job == "generate":
+            problem = "is an embedding model, and cannot generate text. Use a language model"
+        else:
+            problem = f"generates text, and cannot embed it. Use a model such as {EXAMPLE_EMBEDDER}"
+        raise RequestError(f"{self.name} {problem}", "model")
 
     def generate(
         self,
@@ -85,8 +113,15 @@ class LanguageModel:
         submit, reader = self._prepare_turn(messages, tools, fields)
         return read_chunks(self._tokens_of(submit), reader)
 
+    def embed(self, texts: str | Sequence[Text], **fields: Any) -> Floats:
+        """A row for each text or list of ids. Keyword arguments are fields of `EmbedOptions`."""
+        embedder, options = self.embedder, EmbedOptions(**fields)
+        encoded = embedder.encode([texts] if isinstance(texts, str) else texts, options)
+        return _wait_for(embedder.submit(encoded, options, cache_scope="")).vectors
+
     def encode(self, prompt: Prompt, options: GenerateOptions) -> list[int]:
         """A prompt's ids. An empty one becomes the beginning-of-text token, if there is one."""
+        self.require("generate")
         tokenizer = self.tokenizer
         if not isinstance(prompt, str | list):
             kind = type(prompt).__name__
@@ -139,7 +174,7 @@ class LanguageModel:
             future.cancel()
 
 
-def _wait_for(future: Future[Completion]) -> Completion:
+def _wait_for(future: Future[_Result]) -> _Result:
     try:
         return future.result()
     finally:
@@ -157,7 +192,7 @@ def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
         _replace_chat_template(tokenizer, asked.chat_template)
     settings["device"] = device
     backend = create_backend(model.spec, model.weights, model.parameters, **settings)
-    card = ModelCard(model.revision, model.sampling_defaults, model.slides)
+    card = ModelCard(model.revision, model.sampling_defaults, model.slides, model.spec.pooling)
     return LanguageModel(str(name), Engine(backend, tokenizer, asked.max_queue), card)
 
 

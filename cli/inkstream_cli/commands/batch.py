@@ -51,6 +51,7 @@ def batch(
             from inkstream_server.serving.defaults import Defaults
 
             with inkstream.load(model, **loading) as loaded, _progress_bar() as bar:
+                loaded.require("generate")
                 if not output.done:
                     output.begin(job)
                 task = bar.add_task("Rows", total=total, completed=output.done)

@@ -39,6 +39,7 @@ def chat(
 ) -> None:
     check_options(fields)
     with inkstream.load(model, max_batch=1, **loading) as loaded:
+        loaded.require("generate")
         if loaded.tokenizer.chat_template is None:
             raise InkstreamError(
                 f"{model} has no chat template. Choose a chat model such as {DEFAULT_CHAT_MODEL}, "

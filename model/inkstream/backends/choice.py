@@ -77,9 +77,6 @@ def create_backend(
     """
     asked = LoadSettings.checked(**settings)
     precision, chosen = asked.precision, device_for(asked)
-    if spec.pooling and chosen == "cuda" and precision != 32:
-        raise DeviceError("cuda cannot run an embedding model. Set device to cpu")
-
     threads = asked.threads or default_threads()
     cost = StepCost.of(spec, STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
     spare = spare_bytes(parameters, precision) if chosen == "cpu" else SHARED_KV_BYTES
@@ -90,6 +87,7 @@ def create_backend(
         asked.kv_cache_mb,
         cost,
         spare,
+        whole_spans=not spec.causal,
     )
     if not isinstance(weights, Image):
         if chosen == "cuda" or precision == 32:
