@@ -1,7 +1,9 @@
 """Where drafts come from, and how their depth follows the load, the machine and their success."""
 
+import math
 import time
 from dataclasses import replace
+from functools import cache
 from random import Random
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -67,7 +69,7 @@ def test_only_a_model_too_large_for_the_caches_speculates(vocabulary, setting, s
 
 
 class SimulatedMachine:
-    """A back end on a simulated clock, whose tokens never repeat, so only its copy can draft."""
+    """A back end on a simulated clock, whose tokens seldom repeat, so only its copy can draft."""
 
     context, vocab_size, pages, asynchronous = 4096, 2**31, 10_000, False
     capacity = Capacity(64, 128, cost=StepCost(row=10**6))
@@ -78,28 +80,33 @@ class SimulatedMachine:
         self._agreement, self._copy_seconds, self._row = agreement, copy_seconds, row_seconds
 
     def launch(self, step):
-        self._spend(1, step)
-        drawn = [Drawn(draw.key % draw.vocabulary) for draw in step.draws]
+        drawn = [*map(Drawn, self._run(1, step))]
         return lambda: drawn
 
     def draft(self, step):
-        self._spend(self._copy_seconds, step)
-        right = [self._random.random() < self._agreement for _ in step.draws]
-        pairs = zip(step.draws, right, strict=True)
-        return [((draw.key + (not hit)) % draw.vocabulary, 0.7) for draw, hit in pairs]
+        tokens = self._run(self._copy_seconds, step)
+        return [(each if self._random.random() < self._agreement else 0, 0.7) for each in tokens]
 
     def close(self):
         pass
 
-    def _spend(self, reading, step):
-        rows = sum(len(span.tokens) for span in step.spans)
-        self.now += max(reading, rows * self._row) * self._random.uniform(0.9, 1.1)
+    def _run(self, reading, step):
+        rows = [token for span in step.spans for token in span.tokens]
+        seconds = math.cbrt(reading**3 + (len(rows) * self._row) ** 3)
+        self.now += seconds * self._random.uniform(0.9, 1.1)
+        pairs = zip(step.drawn_rows, step.draws, strict=True)
+        return [(rows[row] + draw.key) % draw.vocabulary for row, draw in pairs]
+
+
+@cache
+def many_words():
+    raw = byte_tokenizer()
+    raw.add_tokens([f"word {number}" for number in range(5_000)])
+    return Tokenizer(raw, raw.get_vocab_size(), END_OF_TEXT, [END_OF_TEXT])
 
 
 def speed_up(clients, agreement=0.9, copy_seconds=0.3, row_seconds=0.1):
-    raw, seconds = byte_tokenizer(), []
-    raw.add_tokens([f"word {number}" for number in range(20_000)])
-    tokenizer = Tokenizer(raw, raw.get_vocab_size(), END_OF_TEXT, [END_OF_TEXT])
+    tokenizer, seconds = many_words(), []
     for speculating in (False, True):
         machine = SimulatedMachine(agreement, copy_seconds, row_seconds)
         machine.speculation = machine if speculating else None
@@ -107,7 +114,7 @@ def speed_up(clients, agreement=0.9, copy_seconds=0.3, row_seconds=0.1):
         with patch.object(time, "perf_counter", lambda machine=machine: machine.now):
             for seed in range(10):
                 options = GenerateOptions(seed=seed, max_new_tokens=100, ignore_eos=True)
-                call = [Submission([1], choice=choice) for choice in range(clients)]
+                call = [Submission([1] * 20, choice=choice) for choice in range(clients)]
                 for future in engine.submit_all(call, options):
                     future.result()
         engine.close()
@@ -118,13 +125,15 @@ def speed_up(clients, agreement=0.9, copy_seconds=0.3, row_seconds=0.1):
 @pytest.mark.parametrize(
     ("conditions", "least"),
     [
-        ({"clients": 1}, 1.7),
-        ({"clients": 2}, 1.6),
+        ({"clients": 1}, 1.6),
+        ({"clients": 2}, 1.5),
         ({"clients": 4}, 1.2),
         ({"clients": 8}, 0.97),
         ({"clients": 1, "agreement": 0.3}, 0.97),
         ({"clients": 1, "agreement": 0}, 0.97),
         ({"clients": 1, "copy_seconds": 1.1}, 0.97),
+        ({"clients": 1, "row_seconds": 1}, 0.97),
+        ({"clients": 2, "row_seconds": 0.4}, 0.97),
     ],
     ids=str,
 )

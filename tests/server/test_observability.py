@@ -10,6 +10,7 @@ from inkstream_server.hosting import log_writer
 from tests.support.http import raw_post, talking_to
 from tests.support.models import END_OF_TEXT, tiny_model
 from tests.support.serving import Gate, wait_until
+from tests.support.speculation import eager_drafts
 
 BODY = {"prompt": "a secret long enough to fill two pages", "max_new_tokens": 5, "ignore_eos": True}
 
@@ -48,6 +49,14 @@ def test_counters_agree_with_the_answers_and_belong_to_one_app():
         "http_requests_total /generate 422": 1,
     }
     assert {name: samples[name] for name in expected} == expected
+
+
+def test_drafts_are_counted():
+    with eager_drafts(), tiny_model(device="cpu") as model, talking_to(model) as client:
+        body = {"prompt": "a", "regex": "b{11}", "max_new_tokens": 20}
+        assert client.post("/generate", json=body).json()["text"] == "b" * 11
+        samples = scrape(client)
+    assert samples["drafted_tokens_total"] == samples["accepted_drafts_total"] == 8
     assert min(samples["first_token_seconds_sum"], samples["inter_token_seconds_sum"]) > 0
 
 

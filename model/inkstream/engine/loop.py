@@ -72,8 +72,8 @@ class StepLoop:
             self._in_flight = None
 
     def _launch(self) -> _Launched | None:
-        generating = cast("dict[Sequence, Request]", self._requests)  # if there is a drafter
-        drafter = self._drafter if self._drafter and self._drafter.draft(generating) else None
+        if self._drafter:  # only a model that generates has one
+            self._drafter.draft(cast("dict[Sequence, Request]", self._requests))
         plan = self.scheduler.schedule()
         if not plan.spans:
             return None
@@ -86,8 +86,8 @@ class StepLoop:
         self.meter.batch.add(len(plan.spans))
         began = time.perf_counter()
         results = self._backend.launch(step)
-        if drafter:
-            drafter.time_step(len(plan.spans), plan.rows, time.perf_counter() - began)
+        if self._drafter:
+            self._drafter.time_step(step, time.perf_counter() - began)
         return _Launched(plan.targets, step.draws, results, blocks_next_step)
 
     def _draw(self, target: Target) -> Draw:

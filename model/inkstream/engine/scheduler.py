@@ -96,6 +96,8 @@ class Scheduler:
             return 0
         # A token is drawn after the drafts too. It must not end the sequence or slide it.
         drafts = min(drafts, min(sequence.limit - 2, self._context - 1) - known)
+        if sequence.state and self._snapshots.due_at_page_end(sequence):
+            drafts = min(drafts, -known % PAGE_SIZE)
         if drafts > 0 and known + drafts > len(sequence.pages) * PAGE_SIZE:
             sequence.pages.append(self.pool.allocate())
         return max(0, drafts)

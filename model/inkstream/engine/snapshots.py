@@ -8,7 +8,7 @@ published beside that page and evicted like any other.
 from collections.abc import Iterator
 from itertools import takewhile
 
-from inkstream.backends.interface import PAGE_SIZE, PageCopy
+from inkstream.backends.interface import PAGE_SIZE, PageCopy, pages_for
 from inkstream.engine.pages import PagePool
 from inkstream.engine.paging import next_digests, publish_prefix, share_prefix
 from inkstream.engine.sequence import Sequence
@@ -57,6 +57,10 @@ class Snapshots:
             if 0 < place == len(sequence.digests) * PAGE_SIZE:
                 self._save(sequence.state, sequence.digests[-1], copies)
                 sequence.saved = place
+
+    def due_at_page_end(self, sequence: Sequence) -> bool:
+        """Whether a step should end with the sequence's last page, for the sake of a snapshot."""
+        return pages_for(len(sequence.tokens)) * PAGE_SIZE - sequence.saved >= self._interval
 
     def _save(self, state: list[int], digest: bytes, copies: list[PageCopy]) -> None:
         pool = self._pool

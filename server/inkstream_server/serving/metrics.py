@@ -68,6 +68,8 @@ def _families_of(engine: Engine) -> Iterator[Metric]:
         ("generated_tokens", "Tokens sampled.", meter.generated_tokens),
         ("prompt_tokens", "Prompt tokens of sequences that have run.", meter.prompt_tokens),
         ("cached_tokens", "Prompt tokens found in the prefix cache.", meter.cached_tokens),
+        ("drafted_tokens", "Drafts that a step has verified.", meter.drafted_tokens),
+        ("accepted_drafts", "Drafts that were right.", meter.accepted_drafts),
     ]:
         yield CounterMetricFamily(f"inkstream_{name}", meaning, value)
     finished = CounterMetricFamily(

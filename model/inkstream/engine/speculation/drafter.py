@@ -14,7 +14,7 @@ from inkstream.engine.scheduler import Scheduler
 from inkstream.engine.sequence import Sequence
 from inkstream.engine.speculation.branch import Branch, Guess
 from inkstream.engine.speculation.odds import COPY, Odds, margin_kind
-from inkstream.engine.speculation.pace import Pace
+from inkstream.engine.speculation.pace import Pace, Weights
 from inkstream.sampling.draw import NO_TOKEN
 
 MOST_ROWS = 16
@@ -30,32 +30,30 @@ class Drafter:
         self.speculation = speculation
         self._scheduler = scheduler
         self._most_rows = min(MOST_ROWS, backend.capacity.max_rows)
-        self._pace = Pace(backend.capacity.cost)
+        self._pace = Pace(backend.capacity.cost, speculation.exact, speculation.copy)
         self._odds = Odds()
         self._branches: dict[Sequence, Branch] = {}
         self._verifying: list[float] = []  # the seconds of the coming step, by its count of drafts
 
-    def draft(self, requests: dict[Sequence, Request]) -> bool:
-        """Give the running sequences their drafts. False if the coming step has no room for any."""
+    def draft(self, requests: dict[Sequence, Request]) -> None:
+        """Give the running sequences their drafts, if the coming step has room for any."""
         running, speculation = self._scheduler.running, self.speculation
         if not 0 < len(running) <= self._most_rows // 2 or not self._scheduler.has_slack:
-            return False
+            return
         most = min(MOST_DRAFTS, self._most_rows // len(running) - 1)
         batch = [self._begin(requests[sequence], most) for sequence in running]
         self._pace.set_batch([sequence.position for sequence in running])
         self._verifying = [
-            self._pace.seconds(speculation.exact, len(batch), len(batch) + drafts)
+            self._pace.seconds(Weights.EXACT, len(batch), len(batch) + drafts)
             for drafts in range(most * len(batch) + 1)
         ]
         price = self._draft_with_copy(batch) if speculation.copy else None
         for branch in batch:
             branch.add_free_guesses()
         self._prune(batch, price or len(batch) / self._verifying[0])
-        return True
 
-    def time_step(self, spans: int, rows: int, seconds: float) -> None:
-        """Note how long the step after `draft` took."""
-        self._pace.learn(self.speculation.exact, spans, rows, seconds)
+    def time_step(self, step: Step, seconds: float) -> None:
+        self._pace.learn(Weights.EXACT, step, seconds)
 
     def learn(self, sequence: Sequence, place: int, token: int) -> None:
         """Note a token that has been drawn."""
@@ -80,10 +78,9 @@ class Drafter:
 
     def _draft_with_copy(self, batch: list[Branch]) -> float:
         """Run the copy for as long as that pays, and return the price of time."""
-        copy, pace = self.speculation.copy, self._pace
-        assert copy
+        pace = self._pace
         growing = [branch for branch in batch if branch.room > 0]
-        seconds = pace.seconds(copy, len(growing), len(growing))
+        seconds = pace.seconds(Weights.COPY, len(growing), len(growing))
         price = max(
             (len(batch) + tokens) / (self._verifying[0] + more)
             for tokens, more in [(0, 0), *self._prospects(growing, 0, seconds)]
@@ -93,14 +90,13 @@ class Drafter:
             for branch in growing:
                 branch.add_free_guesses(branch.odds.of[COPY] - price * seconds / LATER_DRAFTS)
             growing = [each for each in growing if each.room > 0 and each.chance > DOUBTFUL]
-            seconds = pace.seconds(copy, len(growing), len(growing))
+            seconds = pace.seconds(Weights.COPY, len(growing), len(growing))
             prospects = self._prospects(growing, sum(len(each.chances) for each in batch), seconds)
             if not any(tokens > 0.999 * price * more for tokens, more in prospects):
                 break
             self._run_copy(growing)
             used = True
         if not used:
-            pace.forget(copy)
             for branch in batch:
                 branch.odds.forget(COPY)
         return price
@@ -122,14 +118,13 @@ class Drafter:
         ]
 
     def _run_copy(self, growing: list[Branch]) -> None:
-        began, copy = time.perf_counter(), self.speculation.copy
-        assert copy
+        began = time.perf_counter()
         spans = [branch.span() for branch in growing]
         last_rows = [*accumulate((len(span.tokens) for span in spans), initial=-1)][1:]
         step = Step(spans, last_rows, [branch.draw for branch in growing])
         for branch, (token, margin) in zip(growing, self.speculation.draft(step), strict=True):
             branch.add_copy_guess(Guess(token, margin_kind(margin)))
-        self._pace.learn(copy, len(spans), last_rows[-1] + 1, time.perf_counter() - began)
+        self._pace.learn(Weights.COPY, step, time.perf_counter() - began)
 
     def _prune(self, batch: list[Branch], price: float) -> None:
         """Keep the likeliest drafts, as many as are worth verifying."""

@@ -33,6 +33,8 @@ PRIORS: dict[Kind, float] = {
 
 SHARED_MEMORY, OWN_MEMORY = 200, 25
 """About how many guesses the odds of all sequences remember, and those of one."""
+PRIOR_WEIGHT = 10
+"""How many guesses a prior counts for."""
 
 
 class Odds:
@@ -42,12 +44,14 @@ class Odds:
         self._shared = shared
         self._memory = OWN_MEMORY if shared else SHARED_MEMORY
         self.of: dict[Kind, float] = dict(shared.of if shared else PRIORS)
+        self._seen = dict.fromkeys(PRIORS, float(OWN_MEMORY if shared else PRIOR_WEIGHT))
 
     def learn(self, kind: Kind, outcome: float, weight: float = 1) -> None:
-        self.of[kind] += (outcome - self.of[kind]) * weight / self._memory
+        seen = self._seen[kind] = min(self._memory, self._seen[kind] + weight)
+        self.of[kind] += (outcome - self.of[kind]) * weight / seen
         if self._shared:
             self._shared.learn(kind, outcome, weight)
 
     def forget(self, kind: Kind) -> None:
         """Drift towards the prior, so that a kind that has been given up is tried again."""
-        self.learn(kind, PRIORS[kind], weight=0.05)
+        self.learn(kind, PRIORS[kind], weight=0.03)

@@ -1,60 +1,92 @@
-"""How long a decoding step takes: counted from its shape, and corrected by the clock.
+"""How long a step takes: counted from its shape, and corrected by the clock.
 
 What a further row costs depends on the machine's memory, its caches, its cores and its neighbours.
-So three factors correct the count. One for all steps follows the machine quickly, and slower ones
-follow each set of weights, and each number of rows on it.
+So a Kalman filter follows the seconds that each part of the count takes: reading the exact weights,
+reading the copy's, arithmetic, and attention. It works on logarithms, and expects the four to drift
+together much more than apart.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable
+from enum import IntEnum
+
+import numpy as np
 
 from inkstream.backends.cost import StepCost, WeightCost
+from inkstream.backends.interface import Step
 
-RATES = (0.25, 0.06, 0.03)
-"""The share of an error that each of the three factors takes up."""
-LARGEST_ERROR = 0.25
-"""As a logarithm. A step that was interrupted says little about the next."""
-FORGETTING = 0.002
+
+class Weights(IntEnum):
+    EXACT = 0
+    COPY = 1
+
+
+ARITHMETIC, ATTENTION, PARTS = 2, 3, 4
+
+FIRST_DOUBT = np.eye(PARTS) + 1
+DRIFT = 0.004**2 * np.eye(PARTS) + 0.05**2
+NOISE = 0.15**2
+"""Variances: of the count, of the machine from one step to the next, and of one timing."""
+MOST_DEVIATIONS = 3
+"""A step that was interrupted says little about the next."""
+FORGETTING = 0.001
+"""A part that is not being timed drifts back to its count, so that it is tried again."""
 
 
 class Pace:
-    def __init__(self, cost: StepCost) -> None:
+    def __init__(self, cost: StepCost, exact: WeightCost, copy: WeightCost | None) -> None:
         self._cost = cost
+        self._formats = exact, copy or exact
         self._weights = cost.row + cost.draw
-        self._span = self._row = 0.0  # the cost of attention, on average over the batch
-        self._corrections: defaultdict[Hashable, float] = defaultdict(float)  # logarithms
-        self._timed = False
+        self._logs, self._doubt = np.zeros(PARTS), FIRST_DOUBT
+        self._seconds: list[float] = []  # of each part's unit, once a step has been timed
+        self._span = self._row = 0.0
 
     def set_batch(self, positions: list[int]) -> None:
-        of_span, count = self._cost.of_span, len(positions)
-        self._span = sum(of_span(position, 0, 0) for position in positions) / count
-        first_row = sum(of_span(position, 1, 1) for position in positions) / count
-        self._row = first_row - self._span - self._weights
+        """Note what attention costs a span and a row, on average over these sequences."""
+        self._span = sum(self._attention(each, 0) for each in positions) / len(positions)
+        self._row = sum(self._attention(each, 1) for each in positions) / len(positions)
+        self._row -= self._span
 
-    def seconds(self, weights: WeightCost, spans: int, rows: int) -> float:
-        # Reading and arithmetic overlap, though not perfectly.
-        products = self._weights * math.hypot(weights.read, weights.row * rows)
-        corrections = self._corrections
-        correction = corrections[None] + corrections[weights] + corrections[weights, _size(rows)]
-        return (products + spans * self._span + rows * self._row) * math.exp(correction)
+    def seconds(self, weights: Weights, spans: int, rows: int) -> float:
+        """Of a decoding step of the batch."""
+        reading, arithmetic, attention = self._parts(
+            weights, rows * self._weights, spans * self._span + rows * self._row
+        )
+        return math.hypot(reading, arithmetic) + attention  # the first two overlap, in part
 
-    def learn(self, weights: WeightCost, spans: int, rows: int, seconds: float) -> None:
-        error = math.log(max(seconds, 1e-6) / self.seconds(weights, spans, rows))
-        if not self._timed:
-            self._corrections[None], self._timed = error, True
-            return
-        if abs(error) > LARGEST_ERROR:  # if it lasts, it is the machine that has changed
-            self._corrections[None] += math.copysign(LARGEST_ERROR, error) * RATES[0]
-            error = math.copysign(LARGEST_ERROR, error)
-        for key, rate in zip((None, weights, (weights, _size(rows))), RATES, strict=True):
-            self._corrections[key] += rate * error
+    def learn(self, weights: Weights, step: Step, seconds: float) -> None:
+        cost, spans = self._cost, [(span.start, len(span.tokens)) for span in step.spans]
+        reading, arithmetic, attention = self._parts(
+            weights,
+            sum(rows for _, rows in spans) * cost.row + len(step.draws) * cost.draw,
+            sum(self._attention(start + rows // 2, rows) for start, rows in spans),
+        )
+        products = math.hypot(reading, arithmetic)
+        error = math.log(max(seconds, 1e-6) / (products + attention))
+        if self._seconds:
+            shares = np.zeros(PARTS)
+            shares[weights], shares[ARITHMETIC] = reading**2 / products, arithmetic**2 / products
+            shares[ATTENTION] = attention
+            shares /= products + attention
+            covariance = (self._doubt + DRIFT) @ shares
+            variance = covariance @ shares + NOISE
+            limit = MOST_DEVIATIONS * math.sqrt(variance)
+            self._logs += covariance * (max(-limit, min(error, limit)) / variance)
+            self._logs += FORGETTING * (self._logs.sum() / PARTS - self._logs)
+            self._doubt = self._doubt + DRIFT - np.outer(covariance, covariance / variance)
+        else:
+            self._logs += error
+        self._seconds = np.exp(self._logs).tolist()
 
-    def forget(self, weights: WeightCost) -> None:
-        """Drift back to the count, so that weights that have been given up are tried again."""
-        self._corrections[weights] *= 1 - FORGETTING
+    def _attention(self, position: int, rows: int) -> int:
+        return self._cost.of_span(position, rows, 0) - rows * self._cost.row
 
-
-def _size(rows: int) -> int:
-    """Steps of one size are corrected alike: 1 row, 2, up to 4, up to 8 and so on."""
-    return (rows - 1).bit_length()
+    def _parts(
+        self, weights: Weights, products: float, attention: float
+    ) -> tuple[float, float, float]:
+        own, seconds = self._formats[weights], self._seconds or [1.0] * PARTS
+        return (
+            seconds[weights] * own.read * self._weights,
+            seconds[ARITHMETIC] * own.row * products,
+            seconds[ATTENTION] * attention,
+        )
