@@ -48,7 +48,7 @@ def test_wrong_drafts_leave_no_trace_in_a_convolution(tuned_backend):
     with backend_of("lfm2", **tuned_backend) as backend:
         ids, state, rows = random_ids(12), state_of(backend, 0), []
         for place, token in enumerate(ids):
-            span = Span([token, *[7] * MOST_DRAFTS], place, [0], state)
+            span = Span([token, *[7] * MOST_DRAFTS], place, [0, 1], state)
             backend.launch(Step([span], [0], [Draw(VOCABULARY)]))()
             rows.append(backend.logits().cpu())
         assert torch.equal(torch.cat(rows), logits_of(backend, ids))

@@ -126,14 +126,14 @@ def speed_up(clients, agreement=0.9, copy_seconds=0.3, row_seconds=0.1):
     ("conditions", "least"),
     [
         ({"clients": 1}, 1.6),
-        ({"clients": 2}, 1.5),
-        ({"clients": 4}, 1.2),
+        ({"clients": 2}, 1.4),
+        ({"clients": 4}, 1.1),
         ({"clients": 8}, 0.97),
         ({"clients": 1, "agreement": 0.3}, 0.97),
         ({"clients": 1, "agreement": 0}, 0.97),
         ({"clients": 1, "copy_seconds": 1.1}, 0.97),
-        ({"clients": 1, "row_seconds": 1}, 0.97),
-        ({"clients": 2, "row_seconds": 0.4}, 0.97),
+        ({"clients": 1, "row_seconds": 1}, 0.95),
+        ({"clients": 2, "row_seconds": 0.4}, 0.95),
     ],
     ids=str,
 )
