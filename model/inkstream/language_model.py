@@ -18,14 +18,13 @@ from inkstream.chat.turn import Chat
 from inkstream.embedding import Embedder, EmbedOptions, Text
 from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
-from inkstream.errors import CheckpointError, RequestError
+from inkstream.errors import RequestError
 from inkstream.forks import fork_safe
-from inkstream.loading.model import packed_model, read_model
+from inkstream.loading.model import open_model
 from inkstream.options import UNLIMITED, GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.settings import DEFAULT_MODEL, LoadSettings
 from inkstream.spec import PoolingSpec
-from inkstream.text.tokenizer import Tokenizer
 
 EXAMPLE_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -53,9 +52,16 @@ class ModelCard(NamedTuple):
 class LanguageModel:
     """Any number of threads may generate at once: the engine batches their work."""
 
-    def __init__(self, name: str, engine: Engine, card: ModelCard = ModelCard()) -> None:  # noqa: B008
+    def __init__(
+        self,
+        name: str,
+        engine: Engine,
+        card: ModelCard = ModelCard(),  # noqa: B008
+        in_weight_cache: bool = False,
+    ) -> None:
         self.name = name
         self.card = card
+        self.in_weight_cache = in_weight_cache
         self.job: ModelJob = "embed" if card.pooling else "generate"
         self.engine = engine
         self.context = engine.backend.context
@@ -185,24 +191,9 @@ def _wait_for(future: Future[_Result]) -> _Result:
 def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
     """Load a folder or a Hugging Face model. Keyword arguments are fields of `LoadSettings`."""
     asked = LoadSettings.checked(**settings)
-    device = device_for(asked)
-    packs = device == "cpu" and asked.precision != 32
-    model, tokenizer = packed_model(name, asked) if packs else read_model(name)
-    if asked.chat_template is not None:
-        _replace_chat_template(tokenizer, asked.chat_template)
-    settings["device"] = device
+    device = settings["device"] = device_for(asked)
+    model, tokenizer = open_model(name, asked, packed=device == "cpu" and asked.precision != 32)
     backend = create_backend(model.spec, model.weights, model.parameters, **settings)
     card = ModelCard(model.revision, model.sampling_defaults, model.slides, model.spec.pooling)
-    return LanguageModel(str(name), Engine(backend, tokenizer, asked.max_queue), card)
-
-
-def _replace_chat_template(tokenizer: Tokenizer, file: Path) -> None:
-    try:
-        tokenizer.chat_template = file.read_text(encoding="utf-8-sig")
-        if not tokenizer.chat_template.strip():
-            raise ValueError("it is empty")
-        tokenizer.tool_template = None
-        Chat(tokenizer)
-    except (OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
-        raise CheckpointError(f"cannot use the chat template {file}: {reason}") from None
+    engine = Engine(backend, tokenizer, asked.max_queue)
+    return LanguageModel(str(name), engine, card, model.in_weight_cache)

@@ -3,9 +3,11 @@
 import json
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,17 +15,17 @@ from safetensors.torch import save_file
 
 from inkstream import load, progress
 from inkstream.backends import fit
-from inkstream.errors import DeviceError
+from inkstream.errors import CheckpointError, DeviceError
 from inkstream.loading import identity, weight_cache
 from inkstream.loading import model as loading
 from tests.support.checkpoints import edit_json, edit_weights, save_random
+from tests.support.http import client_of
 
 OPTIONS = {"seed": 1, "logprobs": 3, "max_new_tokens": 24, "ignore_eos": True}
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 PROGRAM = f"""
-import contextlib, sys
-from pathlib import Path
+import sys
 import inkstream, inkstream_cli, inkstream_server.app, inkstream_server.hosting.server
 import inkstream_cli.commands.chat, inkstream_cli.commands.serve
 
@@ -81,6 +83,28 @@ def test_a_later_start_needs_no_torch_and_gives_the_same_bits(tmp_path):
     )
     assert later.returncode == 0, later.stderr
     assert later.stdout.split("\n")[: len(first)] == first
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_server_sheds_torch_after_its_first_start(folder):
+    command = [sys.executable, "-m", "inkstream_cli", "serve", folder, "--port=0", "--device=cpu"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(filter(None, (re.search(r"http://\S+", line) for line in server.stderr)))
+            with client_of(url[0]) as client:
+                served = client.post("/generate", json={"prompt": "Once", **OPTIONS}).json()
+            assert "libtorch" not in Path(f"/proc/{server.pid}/maps").read_text()
+        finally:
+            server.kill()
+    with load(folder, device="cpu", weight_cache_mb=0) as model:
+        assert served["text"] == model.generate("Once", **OPTIONS).text
+        assert not model.in_weight_cache
+
+
+def test_a_bad_chat_template_is_refused_before_packing(folder, packings):
+    with pytest.raises(CheckpointError, match="cannot use the chat template"):
+        load(folder, device="cpu", chat_template=folder / "missing.jinja")
+    assert not packings
 
 
 def test_one_entry_serves_any_capacity(folder, packings):

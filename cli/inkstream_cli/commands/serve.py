@@ -36,7 +36,7 @@ def serve(
     settings = Settings(**serving | {"api_keys": parse_keys(serving.get("api_keys"))})
     sources = parse_models(models or _models_in_environment() or [DEFAULT_MODEL])
 
-    from inkstream.together import load_together
+    from inkstream_cli.restart import load_or_restart
     from inkstream_server.app import create_app
     from inkstream_server.hosting import server as hosting
     from inkstream_server.hosting.log_writer import logging_in_background
@@ -46,11 +46,11 @@ def serve(
         hosting.bind(settings.host, settings.port) as listener,
         ExitStack() as closing,
     ):
-        loaded = load_together(sources, **LOAD_DEFAULTS | loading)
+        loaded = load_or_restart(sources, **LOAD_DEFAULTS | loading)
         for model in loaded.values():
             closing.enter_context(model)
         server = hosting.create_server(create_app(loaded, settings))
-        gc.freeze()  # or a full collection would pause every stream to walk through torch
+        gc.freeze()  # or a full collection would pause every stream to walk through the libraries
         hosting.listen(listener)
         for name, model in loaded.items():
             backend = model.engine.backend

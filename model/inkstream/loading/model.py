@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from inkstream.backends.choice import pack_weights
 from inkstream.backends.cpu.image import Image
+from inkstream.chat.turn import Chat
 from inkstream.checkpoints.source import locate_model
 from inkstream.checkpoints.tokenizer import tokenizer_in
+from inkstream.errors import CheckpointError
 from inkstream.settings import LoadSettings
 from inkstream.spec import ModelSpec
 from inkstream.text.tokenizer import Tokenizer
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Model:
-    """The fields are those of a `Checkpoint`. A packed model holds nothing of torch's."""
+    """Most fields are those of a `Checkpoint`. A packed model holds nothing of torch's."""
 
     spec: ModelSpec
     weights: "Mapping[str, Tensor] | Image"
@@ -28,9 +30,35 @@ class Model:
     sampling_defaults: dict[str, Any]
     slides: bool
     revision: str | None
+    in_weight_cache: bool = False
 
 
-def read_model(name: str | Path) -> tuple[Model, Tokenizer]:
+def open_model(name: str | Path, asked: LoadSettings, packed: bool) -> tuple[Model, Tokenizer]:
+    if not packed:
+        model, tokenizer = _read(name)
+        return model, _with_template(tokenizer, asked.chat_template)
+    from inkstream.loading.identity import entry_name, stamp_of  # these two bring numba
+    from inkstream.loading.weight_cache import WeightCache
+
+    source, cache = locate_model(name), WeightCache(asked)
+    entry, stamp = entry_name(source, asked), stamp_of(source)
+    if kept := cache.get(entry, stamp):
+        tokenizer = tokenizer_in(source, kept.spec.vocab_size)
+        return replace(kept, in_weight_cache=True), _with_template(tokenizer, asked.chat_template)
+
+    model, tokenizer = _read(name)
+    if stamp_of(source) != stamp:  # files were downloaded. The stamp must be older than the read
+        stamp = stamp_of(source)
+        model, tokenizer = _read(name)
+    tokenizer = _with_template(tokenizer, asked.chat_template)
+    assert not isinstance(model.weights, Image)
+    model = replace(model, weights=pack_weights(model.spec, model.weights, model.parameters, asked))
+    source = locate_model(name)
+    unchanged = (entry_name(source, asked), stamp_of(source)) == (entry, stamp)
+    return replace(model, in_weight_cache=unchanged and cache.put(entry, stamp, model)), tokenizer
+
+
+def _read(name: str | Path) -> tuple[Model, Tokenizer]:
     from inkstream.checkpoints.checkpoint import read_checkpoint  # these two bring torch
     from inkstream.checkpoints.shapes import parameter_shapes
 
@@ -42,22 +70,16 @@ def read_model(name: str | Path) -> tuple[Model, Tokenizer]:
     return model, read.tokenizer
 
 
-def packed_model(name: str | Path, asked: LoadSettings) -> tuple[Model, Tokenizer]:
-    from inkstream.loading.identity import entry_name, stamp_of  # these two bring numba
-    from inkstream.loading.weight_cache import WeightCache
-
-    source, cache = locate_model(name), WeightCache(asked)
-    entry, stamp = entry_name(source, asked), stamp_of(source)
-    if kept := cache.get(entry, stamp):
-        return kept, tokenizer_in(source, kept.spec.vocab_size)
-
-    model, tokenizer = read_model(name)
-    if stamp_of(source) != stamp:  # files were downloaded. The stamp must be older than the read
-        stamp = stamp_of(source)
-        model, tokenizer = read_model(name)
-    assert not isinstance(model.weights, Image)
-    model = replace(model, weights=pack_weights(model.spec, model.weights, model.parameters, asked))
-    source = locate_model(name)
-    if (entry_name(source, asked), stamp_of(source)) == (entry, stamp):
-        cache.put(entry, stamp, model)
-    return model, tokenizer
+def _with_template(tokenizer: Tokenizer, file: Path | None) -> Tokenizer:
+    if file is None:
+        return tokenizer
+    try:
+        tokenizer.chat_template = file.read_text(encoding="utf-8-sig")
+        if not tokenizer.chat_template.strip():
+            raise ValueError("it is empty")
+        tokenizer.tool_template = None
+        Chat(tokenizer)
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise CheckpointError(f"cannot use the chat template {file}: {reason}") from None
+    return tokenizer

@@ -58,17 +58,22 @@ class WeightCache:
             os.utime(path)
         return value
 
-    def put(self, name: str, stamp: str, value: object) -> None:
+    def put(self, name: str, stamp: str, value: object) -> bool:
+        """Returns whether the value was kept."""
         if not self._limit:
-            return
+            return False
         archive = Archive(value, stamp)
-        if archive.size > self._limit:
-            _cannot_keep(f"Raise weight_cache_mb to {-(-archive.size // MEBIBYTE)}")
-            return
-        try:
-            self._write(self._folder / f"{name}{SUFFIX}", archive)
-        except NO_FOLDER as error:
-            _cannot_keep(f"Set {FOLDER_VARIABLE} to a writable folder with room ({error})")
+        remedy = f"Raise weight_cache_mb to {-(-archive.size // MEBIBYTE)}"
+        if archive.size <= self._limit:
+            try:
+                self._write(self._folder / f"{name}{SUFFIX}", archive)
+                return True
+            except NO_FOLDER as error:
+                remedy = f"Set {FOLDER_VARIABLE} to a writable folder with room ({error})"
+        logger.warning(
+            "Cannot keep the packed weights, so the next start will pack them again. %s", remedy
+        )
+        return False
 
     def _write(self, path: Path, archive: Archive) -> None:
         folder = path.parent
@@ -97,9 +102,3 @@ def _evict(folder: Path, limit: int) -> None:
     for _, size, path in sorted(entries, reverse=True):
         if (limit := limit - size) < 0:
             path.unlink(missing_ok=True)
-
-
-def _cannot_keep(remedy: str) -> None:
-    logger.warning(
-        "Cannot keep the packed weights, so the next start will pack them again. %s", remedy
-    )
