@@ -11,7 +11,7 @@ DEFAULT_MODEL = "openai-community/gpt2"
 DEFAULT_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Device = Literal["auto", "cpu", "cuda"]
-Precision = Literal[16, 8, 32]
+Precision = Literal[16, 8, 4, 32]
 
 MAX_BATCH = {"cpu": 64, "cuda": 256}
 

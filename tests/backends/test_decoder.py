@@ -55,7 +55,7 @@ def test_spans_of_one_step_see_only_their_own_pages(model, backend):
 
 @pytest.mark.parametrize(
     "setting",
-    [{"device": "tpu"}, {"precision": 4}, {"threads": 0}, {"max_batch": -1}, {"kv_cache_mb": 0}],
+    [{"device": "tpu"}, {"precision": 5}, {"threads": 0}, {"max_batch": -1}, {"kv_cache_mb": 0}],
     ids=lambda setting: next(iter(setting)),
 )
 def test_a_bad_setting_is_refused_by_name(setting):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from inkstream.backends.cost import StepCost
 from inkstream.backends.cpu.image import Image
 from inkstream.backends.cuda import probe
-from inkstream.backends.fit import spare_bytes
+from inkstream.backends.fit import draft_fits, spare_bytes
 from inkstream.backends.interface import SHARED_KV_BYTES, Backend, Capacity
 from inkstream.errors import DeviceError
 from inkstream.machine import default_threads
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-PRECISIONS: dict[str, tuple[Precision, ...]] = {"cpu": (16, 8, 32), "cuda": (16, 32)}
+PRECISIONS: dict[str, tuple[Precision, ...]] = {"cpu": (16, 8, 4, 32), "cuda": (16, 32)}
 CHUNK_TOKENS = {"cpu": 128, "cuda": 768}  # enough rows for full speed, and short pauses for streams
 STEP_BUDGET = {"cpu": 8 * 10**9, "cuda": 8 * 10**12}
 """Multiply-adds for a CPU thread, which take it about 0.15 s, or for a whole GPU."""
@@ -58,8 +58,17 @@ def pack_weights(
     """For the CPU's kernels. Of the settings, only the precision and speculation may count."""
     from inkstream.backends.cpu.build import build_image
 
+    if spec.pooling and asked.precision == 4:  # it writes no text to be calibrated on
+        raise DeviceError("an embedding model has no precision 4. Set it to 16 or 8")
     spare_bytes(parameters, asked.precision)  # refuses a model that does not fit
-    return build_image(spec, weights, lambda matrix: asked.precision, _speculates(spec, asked))
+    draft, threads = _drafts(spec, parameters, asked), asked.threads or default_threads()
+    return build_image(spec, weights, lambda matrix: asked.precision, draft, threads)
+
+
+def _drafts(spec: ModelSpec, parameters: int, asked: LoadSettings) -> bool:
+    """Whether the model gets a 4-bit copy."""
+    wanted = asked.precision in (16, 8) and _speculates(spec, asked)
+    return wanted and draft_fits(parameters, asked.precision)
 
 
 def _speculates(spec: ModelSpec, asked: LoadSettings) -> bool:
@@ -79,7 +88,9 @@ def create_backend(
     precision, chosen = asked.precision, device_for(asked)
     threads = asked.threads or default_threads()
     cost = StepCost.of(spec, STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
-    spare = spare_bytes(parameters, precision) if chosen == "cpu" else SHARED_KV_BYTES
+    spare = SHARED_KV_BYTES
+    if chosen == "cpu":
+        spare = spare_bytes(parameters, precision, _drafts(spec, parameters, asked))
     capacity = Capacity(
         asked.max_batch or MAX_BATCH[chosen],
         max(CHUNK_TOKENS[chosen], 0 if spec.causal else spec.context),  # an encoder's whole text

@@ -5,7 +5,9 @@ from inkstream.errors import DeviceError
 from inkstream.machine import usable_memory
 from inkstream.settings import Precision
 
-BYTES_PER_WEIGHT: dict[Precision, float] = {32: 4, 16: 2, 8: 1.2}
+BYTES_PER_WEIGHT: dict[Precision, float] = {32: 4, 16: 2, 8: 1.2, 4: 0.65}
+CALIBRATION_BYTES_PER_WEIGHT = 0.6
+"""For samples and their KV cache, while 4-bit weights are being made from 8- or 16-bit ones."""
 RUNTIME_BYTES = 450 * MEBIBYTE
 """Python, its libraries, and a step's activations."""
 KV_SHARE = 0.75
@@ -13,10 +15,11 @@ KV_SHARE = 0.75
 LEAST_KV_BYTES = 16 * MEBIBYTE
 
 
-def spare_bytes(parameters: int, precision: Precision) -> int:
+def spare_bytes(parameters: int, precision: Precision, draft: bool = False) -> int:
     """The most that the KV cache takes by default. A model that leaves nothing is refused."""
     usable = usable_memory()
-    needs = {bits: RUNTIME_BYTES + size * parameters for bits, size in BYTES_PER_WEIGHT.items()}
+    peaks = BYTES_PER_WEIGHT | {4: BYTES_PER_WEIGHT[8] + CALIBRATION_BYTES_PER_WEIGHT}
+    needs = {bits: RUNTIME_BYTES + size * parameters for bits, size in peaks.items()}
     fitting = [bits for bits, need in needs.items() if need + LEAST_KV_BYTES <= usable]
     if precision not in fitting:
         remedy = f"Set precision to {fitting[0]}" if fitting else "Use a smaller model"
@@ -24,4 +27,15 @@ def spare_bytes(parameters: int, precision: Precision) -> int:
             f"the model needs {needs[precision] / MEBIBYTE:,.0f} MB of memory at {precision} bits, "
             f"and this process may use {usable // MEBIBYTE:,} MB. {remedy}"
         )
-    return int(KV_SHARE * (usable - needs[precision]))
+    return int(KV_SHARE * _left(parameters, precision, draft))
+
+
+def draft_fits(parameters: int, precision: Precision) -> bool:
+    """Whether there is room to make a 4-bit copy beside the weights."""
+    needed = CALIBRATION_BYTES_PER_WEIGHT * parameters + LEAST_KV_BYTES
+    return _left(parameters, precision, draft=True) >= needed
+
+
+def _left(parameters: int, precision: Precision, draft: bool) -> float:
+    size = BYTES_PER_WEIGHT[precision] + draft * BYTES_PER_WEIGHT[4]
+    return usable_memory() - RUNTIME_BYTES - size * parameters

@@ -12,7 +12,7 @@ from inkstream.spec import spec_of
 from tests.support.backends import logits_of
 from tests.support.models import TINY
 
-ERRORS = {16: 2e-3, 8: 2e-2}
+ERRORS = {16: 2e-3, 8: 2e-2, 4: 0.15}
 """By precision, as a share of the product of the two rows' norms."""
 
 

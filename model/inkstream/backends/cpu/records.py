@@ -40,21 +40,21 @@ def _record(integers: str, floats: str = "", *others: Any) -> np.dtype[np.void]:
 
 MATRIX = _record(
     """
-    bits outputs inputs columns plane row_size extra_bytes work_size
+    number bits outputs inputs columns plane row_size extra_bytes work_size
     *weights *extras *scales *corrections *outliers *smoothing
     """
 )
-"""A packed matrix: its sizes, and then its addresses.
+"""A packed matrix: its place in the order of packing, its sizes, and then its addresses.
 
 In int16, an output's weights take `columns`, a plane `plane`, and a quantized row `row_size`.
 An output also has `extra_bytes`, a scale and a correction. Quantizing needs `work_size` floats.
-`outliers` lists the largest inputs, and normed inputs are multiplied by `smoothing` [inputs].
+`outliers` lists the largest inputs, and inputs are multiplied by `smoothing` [inputs].
 """
 
 INSTRUCTION = _record(
     """
     kind drawn_only
-    *source source_stride inputs activation *factors factors_stride
+    *source source_stride inputs activation *factors factors_stride *samples
     *target target_stride outputs accumulate
     *bias *norm_weight *norm_bias centered keeps_norm
     *position_table rope_width heads key_heads head_size window kv_offset value_norm bidirectional
@@ -68,6 +68,7 @@ INSTRUCTION = _record(
 
 It reads `inputs` floats of each row at `source`, and writes or adds `outputs` to each at `target`.
 An activated row is multiplied by its row at `factors`, and a delta rule's gates lie there.
+For calibration, the rows that it quantizes are also copied to `samples` [rows, inputs].
 An address of 0 means that there is none. `units` and the tasks are planned for each step.
 """
 

@@ -12,6 +12,8 @@ group of activations has a compensation for. `simd/groups.py` orders the bytes o
     extras          the weights' multipliers, as bytes [lines - 1, 16 outputs, 2 groups]
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from inkstream.backends.cpu.formats.layout import (
@@ -179,25 +181,9 @@ def unpack_row(matrix: Record, output: int, target: Pointer) -> None:
 
 
 @inlined
-def _add_term(sums: GroupSums, x: Pointer, lines: Pointer, plane: int, index: int) -> GroupSums:
-    return add_to_groups(sums, load_pairs(lines + index * plane), repeat_pair(x + index * SPACING))
-
-
-_add_bytes_to_row, _add_bytes_to_tile, _add_bytes_to_twins = line_loops(_add_term, PLANES)
-
-
-@inlined
 def _add_groups(sums: Vector, part: GroupSums, x: Pointer, multipliers: Vector) -> Vector:
     factors = multiply_halves(repeat_pair(x + MULTIPLIERS), multipliers)
     return add_dot_halves(sums, finish_groups(part), factors)
-
-
-@inlined
-def _add_line_to_row(sums: Vector, x: Pointer, panel: Panel, line: int) -> Vector:
-    x, factors = _groups_of(x, line), load_pairs(panel.extras + (line - 1) * LINE)
-    part = start_groups(x + COMPENSATIONS)
-    part = _add_bytes_to_row(part, x, panel.weights + line * LINE, panel.plane)
-    return _add_groups(sums, part, x, factors)
 
 
 @inlined
@@ -211,8 +197,7 @@ def _compensations(x: Pointer) -> Tile:
 
 
 @inlined
-def _add_scaled(sums: Tile, parts: Tile, x: Pointer, multipliers: Pointer) -> Tile:
-    factors = load_pairs(multipliers)
+def _add_scaled(sums: Tile, parts: Tile, x: Pointer, factors: Vector) -> Tile:
     return (
         _add_groups(sums[0], parts[0], x, factors),
         _add_groups(sums[1], parts[1], x + LANES, factors),
@@ -221,27 +206,55 @@ def _add_scaled(sums: Tile, parts: Tile, x: Pointer, multipliers: Pointer) -> Ti
     )
 
 
-@inlined
-def _add_line_to_tile(sums: Tile, x: Pointer, panel: Panel, line: int) -> Tile:
-    x = _groups_of(x, line)
-    parts = _add_bytes_to_tile(_compensations(x), x, panel.weights + line * LINE, panel.plane)
-    return _add_scaled(sums, parts, x, panel.extras + (line - 1) * LINE)
+def line_kernels(
+    read_weights: Callable[[Pointer], Vector],
+    read_multipliers: Callable[[Pointer], Vector],
+    part: int = 0,
+    parts: int = 1,
+) -> tuple[Callable[..., Vector], Callable[..., Tile], Callable[..., Twins]]:
+    """Kernels that add two groups to a row, a tile or twins.
 
+    A narrower format has several `parts` of two groups in a line, and reads each as bytes.
+    """
 
-@inlined
-def _add_line_to_twins(sums: Twins, x: Pointer, panel: Panel, line: int) -> Twins:
-    x, multipliers = _groups_of(x, line), panel.extras + (line - 1) * LINE
-    left, right = _add_bytes_to_twins((_compensations(x), _compensations(x)), x, panel, line)
-    return (
-        _add_scaled(sums[0], left, x, multipliers),
-        _add_scaled(sums[1], right, x, multipliers + (panel.lines - 1) * LINE),
-    )
+    @inlined
+    def add_term(sums: GroupSums, x: Pointer, lines: Pointer, plane: int, index: int) -> GroupSums:
+        weights = read_weights(lines + index * plane)
+        return add_to_groups(sums, weights, repeat_pair(x + index * SPACING))
+
+    add_to_row, add_to_tile, add_to_twins = line_loops(add_term, PLANES)
+
+    @inlined
+    def operands(row: Pointer, panel: Panel, line: int) -> tuple[Pointer, Pointer]:
+        earlier = (line - 1) * parts
+        return _groups_of(row, 1 + earlier) + 2 * part, panel.extras + (earlier + part) * LINE
+
+    @inlined
+    def for_row(sums: Vector, row: Pointer, panel: Panel, line: int) -> Vector:
+        x, extras = operands(row, panel, line)
+        own = start_groups(x + COMPENSATIONS)
+        own = add_to_row(own, x, panel.weights + line * LINE, panel.plane)
+        return _add_groups(sums, own, x, read_multipliers(extras))
+
+    @inlined
+    def for_tile(sums: Tile, rows: Pointer, panel: Panel, line: int) -> Tile:
+        x, extras = operands(rows, panel, line)
+        own = add_to_tile(_compensations(x), x, panel.weights + line * LINE, panel.plane)
+        return _add_scaled(sums, own, x, read_multipliers(extras))
+
+    @inlined
+    def for_twins(sums: Twins, rows: Pointer, panel: Panel, line: int) -> Twins:
+        x, extras = operands(rows, panel, line)
+        left, right = add_to_twins((_compensations(x), _compensations(x)), x, panel, line)
+        next_extras = extras + (panel.lines - 1) * parts * LINE
+        return (
+            _add_scaled(sums[0], left, x, read_multipliers(extras)),
+            _add_scaled(sums[1], right, x, read_multipliers(next_extras)),
+        )
+
+    return for_row, for_tile, for_twins
 
 
 multiply_panels = panel_loop(
-    _add_line_to_row,
-    _add_line_to_tile,
-    _add_line_to_twins,
-    outlier_line=True,
-    rows_at_once=ROWS_IN_REGISTERS,
+    *line_kernels(load_pairs, load_pairs), outlier_line=True, rows_at_once=ROWS_IN_REGISTERS
 )

@@ -1,7 +1,8 @@
-"""Packs a float matrix for the kernels, in any format, with no calibration data."""
+"""Packs a float matrix for the kernels, at 16 or 8 bits, with no calibration data."""
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -19,10 +20,15 @@ BATCH_ROWS = 256  # converted to float32 at a time
 STRONGEST_SMOOTHING = 1 / 16  # more would blur the rest of a tied head's token vectors
 
 
-def pack(weight: Tensor, norm: Norm | None, bits: int, arena: Arena) -> Record:
-    """A `MATRIX` for `weight` [outputs, inputs], whose inputs come from `norm`."""
-    outputs, inputs = weight.shape
-    outliers, smoothing = _outliers(inputs, norm)
+def new_matrix(
+    bits: int,
+    outputs: int,
+    outliers: NDArray[np.int32],
+    smoothing: NDArray[np.float32],
+    arena: Arena,
+) -> Record:
+    """A `MATRIX` whose weights are still to be packed."""
+    inputs = len(smoothing)
     sizes = FORMATS[bits].sizes(inputs)
     matrix = new_record(MATRIX, bits=bits, outputs=outputs, inputs=inputs, **sizes)
     matrix.plane = plane_size(outputs, matrix.columns)
@@ -30,6 +36,14 @@ def pack(weight: Tensor, norm: Norm | None, bits: int, arena: Arena) -> Record:
     matrix.extras = arena.reserve(padded(outputs) * matrix.extra_bytes)
     matrix.scales, matrix.corrections = (arena.reserve(4 * padded(outputs)) for _ in range(2))
     matrix.outliers, matrix.smoothing = arena.keep(outliers), arena.keep(smoothing)
+    return matrix
+
+
+def pack(weight: Tensor, norm: Norm | None, bits: int, arena: Arena) -> Record:
+    """A `MATRIX` for `weight` [outputs, inputs], whose inputs come from `norm`."""
+    outputs, inputs = weight.shape
+    outliers, smoothing = _outliers(inputs, norm)
+    matrix = new_matrix(bits, outputs, outliers.numpy(), smoothing.numpy(), arena)
     record, inverse = np.array([matrix], MATRIX), 1 / smoothing
     batch = smoothing.new_zeros(BATCH_ROWS + LANES, inputs)  # kernels read past a row's end
     row = torch.empty(TILE * matrix.row_size, dtype=torch.int16)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from inkstream.backends.cpu.formats import int8, int16
+from inkstream.backends.cpu.formats import int4, int8, int16
 from inkstream.backends.cpu.formats.quantize import Side
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import inlined
@@ -21,11 +21,8 @@ class Format(Protocol):
     ) -> tuple[float, int]:
         """Write floats [inputs] as a quantized row, and return its scale and its correction."""
 
-    def pack_row(self, matrix: Record, output: int, row: Pointer) -> None:
-        """Put a quantized row of weights in its panel."""
-
     def unpack_row(self, matrix: Record, output: int, target: Pointer) -> None:
-        """Read it back as floats [inputs], without its scale."""
+        """Read a row of weights back as floats [inputs], without its scale."""
 
     def multiply_panels(
         self, matrix: Record, first: int, count: int, x: Pointer, rows: int, sums: Pointer
@@ -36,7 +33,7 @@ class Format(Protocol):
         """
 
 
-FORMATS: dict[int, Format] = {16: int16, 8: int8}
+FORMATS: dict[int, Format] = {16: int16, 8: int8, 4: int4}
 """By the bits of a weight."""
 
 
@@ -51,7 +48,8 @@ def _dispatch(name: str, formats: list[int]) -> Callable[..., Any]:
     )
 
 
-quantize_row, pack_row, unpack_row, multiply_panels = (
-    _dispatch(name, [*FORMATS])
-    for name in ("quantize_row", "pack_row", "unpack_row", "multiply_panels")
+quantize_row, unpack_row, multiply_panels = (
+    _dispatch(name, [*FORMATS]) for name in ("quantize_row", "unpack_row", "multiply_panels")
 )
+pack_row = _dispatch("pack_row", [bits for bits in FORMATS if hasattr(FORMATS[bits], "pack_row")])
+"""Puts a quantized row of weights in its panel, in the formats that need no calibration."""

@@ -104,15 +104,19 @@ def prepare_row(op: Record, state: Record, row: int, scratch: int) -> None:
     if op.norm_weight:
         normed = source if op.keeps_norm else floats(scratch)
         normalize(op, source, op.inputs, normed)
-        source = floats(scratch)
-        for start in range(0, op.inputs, LANES):
-            store(source + start, load(normed + start) * load(floats(op.matrix.smoothing) + start))
+        source = normed
     elif op.activation:
         _activate(op, row, floats(scratch))
         source = floats(scratch)
+    if op.samples:
+        for column in range(op.inputs):
+            floats(op.samples)[row * op.inputs + column] = source[column]
+    smoothed, smoothing = floats(scratch), floats(op.matrix.smoothing)
+    for start in range(0, op.inputs, LANES):
+        store(smoothed + start, load(source + start) * load(smoothing + start))
     target = row_of(int16s(state.quantized), op.matrix.row_size, row)
     work = floats(scratch) + padded(op.inputs)
-    scale, correction = quantize_row(op.matrix, source, Side.ACTIVATIONS, target, work)
+    scale, correction = quantize_row(op.matrix, smoothed, Side.ACTIVATIONS, target, work)
     floats(state.quantized_scales)[row], int32s(state.corrections)[row] = scale, correction
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from inkstream.backends.cpu.arena import Arena
+from inkstream.backends.cpu.formats.aware import Samples, pack_aware
 from inkstream.backends.cpu.formats.packing import pack
 from inkstream.backends.cpu.image import Image, Rope, placeholder
 from inkstream.backends.cpu.kernels.kv_cache import layer_offsets
@@ -43,8 +45,9 @@ class Recorder:
 
     device = "cpu"
 
-    def __init__(self, spec: ModelSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: ModelSpec, threads: int = 1) -> None:
+        self._spec, self._threads = spec, threads
+        self._first_matrices: dict[int, Record] = {}
         self._kv_offsets = layer_offsets(spec)
         self.layout = StateLayout(spec, self._kv_offsets[-1])
         self._arena = Arena()
@@ -52,9 +55,18 @@ class Recorder:
         self._buffers: dict[tuple[str, int], int] = {}
         self._ropes: dict[RopeSpec, int] = {}
 
-    def record(self, weights: Mapping[str, Tensor], bits_of: Callable[[str], int]) -> Records:
-        """A program of the whole pass, and then any draw. Each call packs the weights anew."""
-        self._bits_of = bits_of
+    def record(
+        self,
+        weights: Mapping[str, Tensor],
+        bits_of: Callable[[str], int],
+        samples: Samples | None = None,
+    ) -> Records:
+        """A program of the whole pass, and then any draw.
+
+        Each call packs the matrices anew, but tokens are always embedded from the first call's.
+        4-bit matrices take their inputs out of `samples`.
+        """
+        self._bits_of, self._samples, self._numbers = bits_of, samples or {}, count()
         self._instructions: list[Record] = []
         output = Decoder(self, self._spec, weights).forward()
         if self._spec.pooling is None:
@@ -71,10 +83,20 @@ class Recorder:
         return Image(programs, self._arena.contents(), buffers, ropes)
 
     def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Record:
-        return pack(weight, norm, self._bits_of(name), self._arena)
+        number, bits = next(self._numbers), self._bits_of(name)
+        if bits != 4:
+            matrix = pack(weight, norm, bits, self._arena)
+        elif number in self._first_matrices and number not in self._samples:
+            return self._first_matrices[number]  # it only embeds
+        else:
+            matrix = pack_aware(weight, self._samples.pop(number, None), self._arena, self._threads)
+        matrix.number = number
+        self._first_matrices.setdefault(number, matrix)
+        return matrix
 
     def embed(self, role: str, tokens: Record, scale: float, positions: Tensor | None) -> Rows:
         x, table = self._rows(role, tokens.inputs, drawn_only=False), self._keep(positions)
+        tokens = self._first_matrices[tokens.number]
         self._record(Kind.EMBED, x, x, matrix=tokens, scale=scale, position_table=table)
         return x
 
