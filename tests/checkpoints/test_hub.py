@@ -104,6 +104,15 @@ def test_a_model_is_downloaded_once_and_then_needs_no_network(hub):
     assert not hub.requested
 
 
+def test_the_start_that_downloads_a_model_also_keeps_it_packed(hub, monkeypatch):
+    load(NAME, device="cpu").close()
+    hub.requested.clear()
+    monkeypatch.delattr("inkstream.loading.model.pack_weights")
+    with load(NAME, device="cpu") as model:
+        assert model.card.revision == COMMIT
+    assert not hub.requested
+
+
 def test_an_interrupted_download_is_completed(hub, tmp_path):
     read_checkpoint(NAME)
     (shard,) = tmp_path.glob("cache/*/snapshots/*/model-00002-*")
