@@ -46,3 +46,14 @@ def gpt2():
     """The real GPT-2 small, with default settings."""
     with load("openai-community/gpt2") as model:
         yield model
+
+
+@pytest.fixture(scope="session")
+def embedder(tmp_path_factory):
+    """A tiny random embedding model, whose name is its folder."""
+    from tests.support.embedding import save_embedder  # transformers is slow to import
+
+    folder = tmp_path_factory.mktemp("embedder")
+    save_embedder(folder)
+    with load(folder, device="cpu") as model:
+        yield model

@@ -36,6 +36,8 @@ MAX_JSON_VALUES = 2**20
 """In all the lists and objects of one body."""
 MAX_SEQUENCES = 256
 """In one request."""
+MAX_EMBEDDED_TEXTS = 2048
+"""In one request, as at OpenAI."""
 MAX_QUEUE = 256
 """The default `max_queue` of a server. The library sets no bound."""
 SHORTEST_LISTED_KEY = 16

@@ -11,8 +11,9 @@ from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 import inkstream_client
+from inkstream import embedding
 from inkstream.chat import messages
-from inkstream_client import AsyncClient, ChatOptions, Client, GenerateOptions
+from inkstream_client import AsyncClient, ChatOptions, Client, EmbedOptions, GenerateOptions
 
 
 @pytest.fixture
@@ -56,6 +57,10 @@ def test_both_clients_take_the_same_arguments(method):
 def test_the_chat_options_are_the_librarys():
     extras = ChatOptions.__annotations__.keys() - GenerateOptions.__annotations__.keys()
     assert extras == messages.ChatOptions.model_fields.keys() - {"tools"}
+
+
+def test_the_embed_options_are_the_librarys():
+    assert EmbedOptions.__annotations__.keys() == {"model", *embedding.EmbedOptions.model_fields}
 
 
 def test_importing_it_loads_nothing_of_the_server():

@@ -11,9 +11,9 @@ MARKER = "<|im_end|>"
 
 
 @pytest.fixture(scope="module")
-def models():
+def models(embedder):
     with tiny_model(VARIANTS["llama"]) as plain, chat_model() as talk:
-        yield {"plain": plain, "talk": talk}
+        yield {"plain": plain, "talk": talk, "find": embedder}
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +51,12 @@ def test_the_wrong_model_is_an_invalid_request(connect, url, name, status):
     with pytest.raises(InvalidRequestError, match="'talk'") as refusal:
         connect(url).chat("a", model=name)
     assert (refusal.value.status, refusal.value.param) == (status, "model")
+
+
+def test_embed_gives_the_librarys_vectors(connect, url, embedder):
+    client, texts = connect(url), ("a", "b" * 1000, [5, 6])
+    options = {"truncate": True, "dimensions": 9}
+    assert client.embed(texts, **options) == embedder.embed(texts, **options).tolist()
+    assert client.embed("a text", model="find") == embedder.embed("a text").tolist()
+    with pytest.raises(InvalidRequestError, match=r"input\[1\] is too long"):
+        client.embed(texts)

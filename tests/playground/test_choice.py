@@ -10,11 +10,11 @@ from tests.support.serving import serving
 ODD_NAME = "<b>plain</b> & co"
 
 
-def test_the_chosen_model_answers_and_outlives_a_reload(tab):
+def test_the_chosen_model_answers_and_outlives_a_reload(tab, embedder):
     with (
         chat_model() as talk,
         tiny_model() as plain,
-        serving({"talk": talk, ODD_NAME: plain}) as url,
+        serving({"find": embedder, "talk": talk, ODD_NAME: plain}) as url,
     ):
         tab.goto(url)
         expect(tab.get_by_label("Message")).to_be_focused()
@@ -27,3 +27,9 @@ def test_the_chosen_model_answers_and_outlives_a_reload(tab):
         press(tab, "Generate")
         expect(tab.locator("#output .token").first).to_be_attached()
         assert talk.engine.meter.generated_tokens == 0 < plain.engine.meter.generated_tokens
+
+
+def test_a_server_that_only_embeds_says_so(tab, embedder):
+    with serving(embedder) as url:
+        tab.goto(url)
+        expect(tab.get_by_role("alert")).to_contain_text("only makes embeddings")

@@ -44,8 +44,9 @@ def model():
 
 
 @pytest.fixture
-def url(model):
-    with mounted(create_app(model, Settings(api_keys=(KEY,))), "/some/prefix") as url:
+def url(model, embedder):
+    models = {"talk": model, "find": embedder}
+    with mounted(create_app(models, Settings(api_keys=(KEY,))), "/some/prefix") as url:
         yield url
 
 

@@ -24,8 +24,8 @@ EXAMPLES = 20
 
 
 @pytest.fixture(scope="module")
-def operations():
-    with chat_model() as model, serving(model) as url:
+def operations(embedder):
+    with chat_model() as model, serving({"talk": model, "find": embedder}) as url:
         schema = schemathesis.openapi.from_url(f"{url}/openapi.json")
         yield [result.ok() for result in schema.get_all_operations()]
 
@@ -33,7 +33,7 @@ def operations():
 @pytest.mark.parametrize("mode", schemathesis.GenerationMode)
 def test_no_request_makes_the_server_fail(operations, mode):
     posts = [operation for operation in operations if operation.method == "post"]
-    assert len(posts) == 8
+    assert len(posts) == 9
     for operation in operations if mode.is_positive else posts:
 
         @settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
@@ -52,7 +52,9 @@ def test_answers_are_as_the_schema_says(operations, stream):
         "/v1/completions": {"prompt": "a"},
         "/v1/chat/completions": {"messages": [{"role": "user", "content": "a"}], "max_tokens": 4},
     }
+    bodies = {path: body | {"stream": stream} for path, body in bodies.items()}
+    bodies["/v1/embeddings"] = {"input": "a", "encoding_format": "base64" if stream else "float"}
     by_path = {operation.path: operation for operation in operations}
     for path, body in bodies.items():
-        case = by_path[path].Case(body=body | {"stream": stream})
+        case = by_path[path].Case(body=body)
         assert case.call_and_validate(checks=CHECKS).status_code == 200

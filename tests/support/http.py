@@ -40,10 +40,10 @@ def error_of(response, status):
     return error
 
 
-def raw_post(client, body, length=None):
-    """A socket on which `body` has been sent to /generate, announced as `length` bytes."""
+def raw_post(client, body, length=None, path="/generate"):
+    """A socket on which `body` has been sent, announced as `length` bytes."""
     address = client.base_url.host, client.base_url.port
     connection = socket.create_connection(address, PATIENCE_SECONDS)
-    head = f"POST /generate HTTP/1.1\r\nHost: test\r\nContent-Length: {length or len(body)}\r\n\r\n"
+    head = f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {length or len(body)}\r\n\r\n"
     connection.sendall(head.encode() + body)
     return connection

@@ -18,7 +18,7 @@ from inkstream_client.errors import (
     TimedOutError,
     UnavailableError,
 )
-from inkstream_client.options import ChatOptions, GenerateOptions
+from inkstream_client.options import ChatOptions, EmbedOptions, GenerateOptions
 from inkstream_client.results import Alternative, Completion, Info, Limits, ModelEntry, Token, Usage
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "ChatUsage",
     "Client",
     "Completion",
+    "EmbedOptions",
     "FunctionCall",
     "GenerateOptions",
     "Info",

@@ -11,7 +11,15 @@ from inkstream_client import calls, errors
 from inkstream_client.calls import Call, Result
 from inkstream_client.chat import ChatChunk, ChatEvents, Reply
 from inkstream_client.events import EventReader, Events, Item, TokenEvents, Whole
-from inkstream_client.options import ChatOptions, GenerateOptions, Messages, Prompt, Tools
+from inkstream_client.options import (
+    ChatOptions,
+    EmbedOptions,
+    GenerateOptions,
+    Messages,
+    Prompt,
+    Texts,
+    Tools,
+)
 from inkstream_client.results import Completion, Info, Token
 from inkstream_client.retries import Retries
 
@@ -92,6 +100,10 @@ class AsyncClient:
     ) -> AsyncStream[ChatChunk, Reply]:
         """The same, piece by piece."""
         return self._stream(calls.chat(messages, tools, options, stream=True), ChatEvents(options))
+
+    async def embed(self, texts: Texts, **options: Unpack[EmbedOptions]) -> list[list[float]]:
+        """One vector for each text, in their order."""
+        return await self._call(calls.embed(texts, options))
 
     async def tokenize(
         self, text: str, *, add_special_tokens: bool = True, model: str | None = None

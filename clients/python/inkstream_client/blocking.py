@@ -12,7 +12,15 @@ from inkstream_client import calls, errors
 from inkstream_client.calls import Call, Result
 from inkstream_client.chat import ChatChunk, ChatEvents, Reply
 from inkstream_client.events import EventReader, Events, Item, TokenEvents, Whole
-from inkstream_client.options import ChatOptions, GenerateOptions, Messages, Prompt, Tools
+from inkstream_client.options import (
+    ChatOptions,
+    EmbedOptions,
+    GenerateOptions,
+    Messages,
+    Prompt,
+    Texts,
+    Tools,
+)
 from inkstream_client.results import Completion, Info, Token
 from inkstream_client.retries import Retries
 
@@ -96,6 +104,10 @@ class Client:
     ) -> Stream[ChatChunk, Reply]:
         """The same, piece by piece."""
         return self._stream(calls.chat(messages, tools, options, stream=True), ChatEvents(options))
+
+    def embed(self, texts: Texts, **options: Unpack[EmbedOptions]) -> list[list[float]]:
+        """One vector for each text, in their order."""
+        return self._call(calls.embed(texts, options))
 
     def tokenize(
         self, text: str, *, add_special_tokens: bool = True, model: str | None = None

@@ -11,8 +11,16 @@ import httpx
 
 from inkstream_client.chat import ChatEvents, Reply
 from inkstream_client.errors import MALFORMED, from_malformed
-from inkstream_client.options import ChatOptions, GenerateOptions, Messages, Prompt, Tools
-from inkstream_client.results import Completion, Info, read_completion, read_info
+from inkstream_client.options import (
+    ChatOptions,
+    EmbedOptions,
+    GenerateOptions,
+    Messages,
+    Prompt,
+    Texts,
+    Tools,
+)
+from inkstream_client.results import Completion, Info, read_completion, read_info, read_vectors
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 CONNECT_SECONDS = 5.0
@@ -89,6 +97,12 @@ def chat(messages: Messages, tools: Tools, options: ChatOptions, stream: bool) -
     if stream:
         body["stream_options"] = {"include_usage": True}
     return Call("/v1/chat/completions", ChatEvents(options).read_whole, body, options.get("model"))
+
+
+def embed(texts: Texts, options: EmbedOptions) -> Call[list[list[float]]]:
+    listed = [texts] if isinstance(texts, str) else list(texts)
+    body = {"input": listed, **options, "encoding_format": "base64"}
+    return Call("/v1/embeddings", read_vectors, body, options.get("model"))
 
 
 def check_in_flight(most: int) -> int:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 Prompt = str | list[int]
+Texts = str | Sequence[Prompt]
+"""A plain string is one text."""
 Messages = str | Sequence[Mapping[str, Any]]
 """In OpenAI's shape. A plain string is one message from the user."""
 Tools = Sequence[Mapping[str, Any]] | None
@@ -75,3 +77,16 @@ class ChatOptions(GenerateOptions, total=False):
     """Open a new assistant turn after the messages. The default, unless one is continued."""
     continue_final_message: bool
     """Leave the last message open, and generate the rest of it."""
+
+
+class EmbedOptions(TypedDict, total=False):
+    """The keyword arguments of `embed`."""
+
+    model: str | None
+    """Which of the server's models answers. By default the client's, or the first that can."""
+    truncate: bool
+    """Cut a text that is too long, in place of refusing it."""
+    dimensions: int | None
+    """Keep only this many of each vector's numbers. It suits models that were trained for it."""
+    prompt_name: str | None
+    """Which of the model's own prompts goes before each text, such as "query"."""

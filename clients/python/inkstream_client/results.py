@@ -1,5 +1,7 @@
 """What the server answers, and how each answer is read from its JSON."""
 
+import struct
+from base64 import b64decode
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -66,6 +68,8 @@ class Info:
     model: str
     context_length: int
     vocab_size: int
+    dimensions: int | None
+    """Of an embedding model's vectors."""
     device: str
     precision: int
     backend: str
@@ -98,6 +102,11 @@ def read_info(data: Any) -> Info:
     limits = Limits(**_fields_of(Limits, data["limits"]))
     models = [ModelEntry(**_fields_of(ModelEntry, each)) for each in data["models"]]
     return Info(**_fields_of(Info, data | {"limits": limits, "models": models}))
+
+
+def read_vectors(data: Any) -> list[list[float]]:
+    packed = (b64decode(each["embedding"]) for each in data["data"])
+    return [list(struct.unpack_from(f"<{len(each) // 4}f", each)) for each in packed]
 
 
 def _fields_of(kind: type, data: Any) -> dict[str, Any]:

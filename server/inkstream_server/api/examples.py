@@ -13,6 +13,7 @@ BODIES: dict[str, dict[str, object]] = {
     "/v1/completions": {"prompt": "Once upon a time", "max_tokens": 24, "temperature": 0.8},
     "/v1/chat/completions": {"messages": _QUESTION, "max_tokens": 64},
     "/v1/responses": {"input": _QUESTION, "max_output_tokens": 64},
+    "/v1/embeddings": {"input": ["What is a lighthouse for?", "It warns ships of rocks."]},
     "/v1/messages": {"messages": _QUESTION, "max_tokens": 64},
     "/v1/messages/count_tokens": {"messages": _QUESTION},
 }

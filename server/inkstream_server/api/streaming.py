@@ -14,7 +14,7 @@ from inkstream_server.http.errors import HttpError, error_body
 from inkstream_server.http.request_log import note_failure
 from inkstream_server.http.wire import LONGEST_WRITE, body_part, event
 from inkstream_server.serving.chat_job import ChatJob
-from inkstream_server.serving.job import Job
+from inkstream_server.serving.generation_job import GenerationJob
 from inkstream_server.settings import HEARTBEAT_SECONDS
 
 HEARTBEAT = b": keep-alive\n\n"
@@ -40,7 +40,7 @@ class EventStream(Response):
 
     media_type = "text/event-stream"
 
-    def __init__(self, job: Job, events: Events) -> None:
+    def __init__(self, job: GenerationJob, events: Events) -> None:
         self.status_code = 200
         self.background = None
         self.init_headers({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from inkstream.engine.engine import Engine
-from inkstream.language_model import LanguageModel
+from inkstream.language_model import EXAMPLE_EMBEDDER, LanguageModel
 from inkstream_server.http.errors import LONGEST_QUOTED_NAME, HttpError
 from inkstream_server.serving.info import Info, ModelEntry, Task, describe
 from inkstream_server.serving.jobs import Jobs
@@ -16,15 +16,6 @@ from inkstream_server.serving.service import Service
 from inkstream_server.settings import Settings
 
 WATCHDOG_SECONDS = 1.0
-
-_OBSTACLES: dict[Task, str] = {
-    "generate": "cannot generate text",
-    "chat": "has no chat template",
-}
-_REMEDIES: dict[Task, str] = {
-    "generate": "Serve a language model",
-    "chat": "Use /v1/completions, or --chat-template",
-}
 
 
 class Catalog:
@@ -48,15 +39,13 @@ class Catalog:
         services = list(self.services.values())
         able = [each for each in services if task is None or task in each.tasks]
         several = len(services) > 1
-        service = self.named(name) if name and several else (able or services)[0]
+        # If none can chat, one that generates has the more useful refusal.
+        nearest = able or sorted(services, key=lambda each: "generate" not in each.tasks)
+        service = self.named(name) if name and several else nearest[0]
         if several:
             request.state.model = service.name
         if task and service not in able:
-            subject = f"the model {service.name!r}" if several else "this model"
-            others = " or ".join(repr(each.name) for each in able)
-            remedy = f"Set model to {others}" if able else _REMEDIES[task]
-            param = "messages" if task == "chat" and not able else "model"
-            raise HttpError(400, f"{subject} {_OBSTACLES[task]}. {remedy}", param)
+            raise _unable(service, task, able)
         return service
 
     def named(self, name: str) -> Service:
@@ -94,6 +83,22 @@ class Catalog:
             were_stuck = stuck
             self.jobs.end_oversized()
             await asyncio.sleep(WATCHDOG_SECONDS)
+
+
+def _unable(service: Service, task: Task, able: list[Service]) -> HttpError:
+    param = "model"
+    if task == "embed":
+        problem = "generates text, and makes no embeddings"
+        remedy = f"Serve an embedding model beside it, such as {EXAMPLE_EMBEDDER}"
+    elif "embed" in service.tasks:
+        problem = "makes embeddings, and generates no text"
+        remedy = "Use /v1/embeddings, or serve a language model beside it"
+    else:
+        problem, remedy = "has no chat template", "Use /v1/completions, or --chat-template"
+        param = "model" if able else "messages"
+    if able:
+        remedy = "Set model to " + " or ".join(repr(each.name) for each in able)
+    return HttpError(400, f"the model {service.name!r} {problem}. {remedy}", param)
 
 
 async def _catalog(request: Request) -> Catalog:

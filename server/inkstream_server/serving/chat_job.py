@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from inkstream.chat.replies import Delta, Reply
 from inkstream.chat.turn import Turn
 from inkstream.results import Completion, Token
-from inkstream_server.serving.job import Job
+from inkstream_server.serving.generation_job import GenerationJob
 from inkstream_server.serving.workers import off_loop
 
 
 class ChatJob:
-    def __init__(self, job: Job, turn: Turn) -> None:
+    def __init__(self, job: GenerationJob, turn: Turn) -> None:
         self.job = job
         self.prompt_tokens = len(turn.prompt)
         # Without a seed each choice draws its own, which then replays it alone.

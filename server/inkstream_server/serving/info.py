@@ -12,7 +12,7 @@ from inkstream_server.settings import MAX_BODY_BYTES, Settings
 
 VERSION = version("inkstream")
 
-Task = Literal["generate", "chat"]
+Task = Literal["generate", "chat", "embed"]
 
 
 class ModelEntry(BaseModel):
@@ -33,6 +33,7 @@ class Info(BaseModel):
     revision: str | None
     context_length: int
     vocab_size: int
+    dimensions: int | None
     device: str
     precision: int
     backend: str
@@ -51,14 +52,16 @@ def describe(
     models: list[ModelEntry],
 ) -> Info:
     engine, backend = model.engine, model.engine.backend
-    described = defaults.describe()
+    embeds = model.job == "embed"
+    described = {} if embeds else defaults.describe()
     if model.tokenizer.chat_template is None:
-        del described["chat"]
+        described.pop("chat", None)
     return Info(
         model=name,
         revision=model.card.revision,
         context_length=model.context,
         vocab_size=model.tokenizer.size,
+        dimensions=model.embedder.dimensions if embeds else None,
         device=backend.device,
         precision=backend.precision,
         backend=backend.name,

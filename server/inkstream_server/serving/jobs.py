@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from fastapi import Request
 
@@ -11,6 +12,8 @@ from inkstream_server.serving.job import Job, end_oversized
 from inkstream_server.serving.waker import Waker
 from inkstream_server.serving.workers import Workers
 
+AnyJob = TypeVar("AnyJob", bound=Job[Any])
+
 
 class Jobs:
     """Made, used and closed on the event loop."""
@@ -18,23 +21,23 @@ class Jobs:
     def __init__(self) -> None:
         self.workers = Workers()
         self._waker = Waker()
-        self._unfinished: set[Job] = set()
+        self._unfinished: set[Job[Any]] = set()
         self._draining = False
         self._drained = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self._unfinished)
 
-    def new(self, request: Request) -> Job:
+    def new(self, kind: type[AnyJob], request: Request) -> AnyJob:
         self.check_open()
-        job = Job(request, self._waker, self._forget)
+        job = kind(request, self._waker, self._forget)
         self._unfinished.add(job)
         return job
 
     @contextmanager
-    def starting(self, request: Request) -> Iterator[Job]:
+    def starting(self, kind: type[AnyJob], request: Request) -> Iterator[AnyJob]:
         """A job that outlives the block, unless that fails."""
-        job = request.state.job = self.new(request)
+        job = request.state.job = self.new(kind, request)
         try:
             yield job
         except BaseException:
@@ -61,7 +64,7 @@ class Jobs:
     def close(self) -> None:
         self.workers.close()
 
-    def _forget(self, job: Job) -> None:
+    def _forget(self, job: Job[Any]) -> None:
         self._unfinished.discard(job)
         if self._draining and not self._unfinished:
             self._drained.set()

@@ -3,18 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fastapi import Request
 
 from inkstream.chat.messages import ChatOptions, Message
 from inkstream.chat.turn import Turn
+from inkstream.embedding import EmbedOptions
+from inkstream.engine.embedding import Embeddings
 from inkstream.errors import RequestError
 from inkstream.language_model import LanguageModel, Prompt
 from inkstream.options import GenerateOptions
 from inkstream.sampling.constraint import Constraint
 from inkstream_server.serving.chat_job import ChatJob
 from inkstream_server.serving.defaults import Defaults, Given, Kind
+from inkstream_server.serving.embedding_job import EmbeddingJob
+from inkstream_server.serving.generation_job import GenerationJob
 from inkstream_server.serving.info import Task
 from inkstream_server.serving.job import ID_BYTES, Job
 from inkstream_server.serving.jobs import Jobs
@@ -47,6 +51,8 @@ class Service:
 
     @property
     def tasks(self) -> list[Task]:
+        if self.model.job == "embed":
+            return ["embed"]
         return ["generate"] if self.tokenizer.chat_template is None else ["generate", "chat"]
 
     async def generate(
@@ -59,11 +65,11 @@ class Service:
         stream: bool,
         choices: int = 1,
         score_prompts: bool = False,
-    ) -> Job:
+    ) -> GenerationJob:
         """Start `choices` sequences of each prompt, in that order."""
         options = self.defaults.options(kind, given)
         self._check_room(request, len(prompts) * choices, "n" if choices > 1 else "prompt")
-        with self._jobs.starting(request) as job:
+        with self._jobs.starting(GenerationJob, request) as job:
             size = sum(len(prompt) + SEQUENCE_SIZE for prompt in prompts)
             encoded = await self._run(
                 job, size, lambda: [self.model.encode(prompt, options) for prompt in prompts]
@@ -85,7 +91,7 @@ class Service:
         """Start `choices` answers to a conversation."""
         options = self.defaults.options("chat", given)
         self._check_room(request, choices, "n")
-        with self._jobs.starting(request) as job:
+        with self._jobs.starting(GenerationJob, request) as job:
             turn = await self._prepare_turn(job, messages, chat_options, options)
             job.plan([turn.prompt], options, choices)
             await self._submit(job, stream, turn.constraint)
@@ -95,12 +101,27 @@ class Service:
         self, request: Request, messages: Sequence[Message], chat_options: ChatOptions
     ) -> int:
         """The length of the prompt that `chat` would make, even if the context cannot hold it."""
-        with closing(self._jobs.new(request)) as job:
+        with closing(self._jobs.new(Job, request)) as job:
             options = GenerateOptions(overflow="slide")
             return len((await self._prepare_turn(job, messages, chat_options, options)).prompt)
 
+    async def embed(
+        self, request: Request, texts: Sequence[Prompt], options: EmbedOptions, number_bytes: int
+    ) -> Embeddings:
+        """The answer will take `number_bytes` of memory for each number of its vectors."""
+        embedder = self.model.embedder
+        self._engine.check_room(1, request.user)
+        with self._jobs.starting(EmbeddingJob, request) as job:
+            size = sum(len(text) + SEQUENCE_SIZE for text in texts)
+            encoded = await self._run(job, size, lambda: embedder.encode(texts, options))
+            numbers = len(texts) * (options.dimensions or embedder.dimensions)
+            job.lease.hold("answer", sum(map(len, encoded)) * ID_BYTES + numbers * number_bytes)
+            scope = self._cache_scope(job)
+            job.add([embedder.submit(encoded, options, client=job.key, cache_scope=scope)])
+            return await job.embeddings()
+
     async def tokenize(self, request: Request, text: str, add_special_tokens: bool) -> list[int]:
-        with closing(self._jobs.new(request)) as job:
+        with closing(self._jobs.new(Job, request)) as job:
             encode = self.tokenizer.encode
             ids = await self._run(job, len(text), lambda: encode(text, add_special_tokens))
             job.lease.hold("answer", len(ids) * ID_BYTES)
@@ -111,7 +132,7 @@ class Service:
             self.tokenizer.check(ids, "tokens")
             return sum(map(len, map(self.tokenizer.token_bytes, ids)))
 
-        with closing(self._jobs.new(request)) as job:
+        with closing(self._jobs.new(Job, request)) as job:
             size = await self._run(job, len(ids), measure)
             job.lease.hold("answer", size * TEXT_BYTES)
             return await self._run(job, size, lambda: self.tokenizer.decode(ids))
@@ -129,9 +150,12 @@ class Service:
             )
         engine.check_room(sequences, request.user)
 
+    def _cache_scope(self, job: Job[Any]) -> str | None:
+        return job.key if self._settings.shares_prefixes else None
+
     async def _prepare_turn(
         self,
-        job: Job,
+        job: Job[Any],
         messages: Sequence[Message],
         chat_options: ChatOptions,
         options: GenerateOptions,
@@ -145,12 +169,14 @@ class Service:
             compiles=is_first or options.constrained or has_grammar,
         )
 
-    async def _submit(self, job: Job, stream: bool, constraint: Constraint | None = None) -> None:
+    async def _submit(
+        self, job: GenerationJob, stream: bool, constraint: Constraint | None = None
+    ) -> None:
         engine, options = self._engine, job.options
         lengths = [len(prompt.ids) for prompt in job.prompts]
         engine.lengths.check_work(lengths, options)
         job.lease.hold("answer", job.answer_bytes)
-        scope = job.key if self._settings.shares_prefixes else None
+        scope = self._cache_scope(job)
 
         def submit() -> None:
             submissions = job.submissions(stream)
@@ -166,7 +192,7 @@ class Service:
         await self._run(job, size, submit, compiles)
 
     async def _run(
-        self, job: Job, size: int, work: Callable[[], Result], compiles: bool = False
+        self, job: Job[Any], size: int, work: Callable[[], Result], compiles: bool = False
     ) -> Result:
         """What waits for a worker takes a place in the queue, and is skipped if its client goes."""
         if (lane := self._jobs.workers.lane_for(size, compiles)) is None:

@@ -2,42 +2,25 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Annotated, cast
 
 from fastapi import APIRouter, Request, Response
-from pydantic import Discriminator, Field, Tag
 
 from inkstream.language_model import Prompt
 from inkstream.options import GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.text.stream import TextStream
 from inkstream.text.tokenizer import Tokenizer
-from inkstream_server.api.bodies import Fields, Ids, Text, TextOrIds, shape_of
+from inkstream_server.api.bodies import Fields
 from inkstream_server.api.openai.answers import Envelope
+from inkstream_server.api.openai.batches import Prompts, as_batch
 from inkstream_server.api.openai.requests import GenerationBody
 from inkstream_server.api.streaming import MAY_STREAM, Events, EventStream
 from inkstream_server.http.errors import spell_params
 from inkstream_server.serving.catalog import Models
-from inkstream_server.serving.job import EncodedPrompt
+from inkstream_server.serving.generation_job import EncodedPrompt
 from inkstream_server.serving.workers import off_loop
-from inkstream_server.settings import MAX_SEQUENCES
 
 router = APIRouter()
-
-
-def _is_batch(prompt: object) -> bool:
-    return isinstance(prompt, list) and bool(prompt) and isinstance(prompt[0], str | list)
-
-
-Batch = Annotated[list[TextOrIds], Field(max_length=MAX_SEQUENCES, fail_fast=True), Tag("<batch>")]
-Prompts = Annotated[
-    Text | Ids | Batch,
-    Discriminator(
-        lambda prompt: "<batch>" if _is_batch(prompt) else shape_of(prompt),
-        custom_error_type="prompt_type",
-        custom_error_message="Input should be text, a list of token ids, or a list of either",
-    ),
-]
 
 
 class CompletionBody(GenerationBody):
@@ -51,7 +34,7 @@ class CompletionBody(GenerationBody):
 async def complete(body: CompletionBody, request: Request, models: Models) -> Response:
     """Continue or score prompts, as OpenAI's completions do."""
     service = models.choose(request, body.model, "generate")
-    prompts = cast(list[Prompt], body.prompt if _is_batch(body.prompt) else [body.prompt])
+    prompts = as_batch(body.prompt)
     spell_params(request, body.params())
     job = await service.generate(
         request,
