@@ -1,4 +1,5 @@
 # docker build -t inkstream .                          runs on a GPU, or without one
+# docker build -t inkstream --build-arg CUDA=12.6 .    for an NVIDIA driver older than 580
 # docker build -t inkstream --build-arg DEVICE=cpu .   far smaller, for the CPU only
 ARG DEVICE=cuda
 
@@ -7,8 +8,15 @@ ENV PATH=/opt/venv/bin:$PATH
 
 FROM base AS dependencies
 ARG DEVICE
-RUN python -m venv /opt/venv \
-    && if [ "$DEVICE" = cpu ]; then export PIP_INDEX_URL=https://download.pytorch.org/whl/cpu; fi \
+ARG CUDA=13.0
+# PyPI's torch is the one for CUDA 13.0.
+RUN case "$DEVICE-$CUDA" in \
+        cuda-13.0) ;; \
+        cuda-12.6) export PIP_INDEX_URL=https://download.pytorch.org/whl/cu126 ;; \
+        cpu-*) export PIP_INDEX_URL=https://download.pytorch.org/whl/cpu ;; \
+        *) echo "DEVICE must be cuda or cpu, and CUDA 13.0 or 12.6" >&2; exit 1 ;; \
+    esac \
+    && python -m venv /opt/venv \
     && pip install --no-cache-dir torch==2.13.0
 WORKDIR /source
 COPY pyproject.toml ./
@@ -33,7 +41,9 @@ FROM base AS runtime-cuda
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver's libraries in this folder, and does not tell the loader.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 # One of the two stages above, which hadolint takes for an image without a tag.
 # hadolint ignore=DL3006
@@ -45,6 +55,7 @@ COPY --from=application /application/opt/venv /opt/venv
 ENV XDG_CACHE_HOME=/cache \
     HF_HOME=/cache/huggingface \
     TRITON_CACHE_DIR=/cache/triton \
+    INKSTREAM_CPU_FALLBACK=off \
     INKSTREAM_HOST=0.0.0.0 \
     INKSTREAM_PORT=8000
 USER 10001

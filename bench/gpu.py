@@ -1,17 +1,23 @@
-"""Checks the CUDA back end on random weights, then times it beside transformers.
+"""Checks the CUDA back end on random weights, times it, tries tilings, and times transformers.
 
 python bench/gpu.py
+
+It ends within nine minutes. Each line is printed as soon as it is known, the most valuable first.
 """
 
 import gc
+import os
 import random
 import re
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from itertools import islice
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -22,13 +28,15 @@ import torch
 import transformers
 import typer
 import uvloop
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
+from gpu_tilings import STEPS_IN_A_ROUND, try_tilings
 from inkstream import Completion, GenerateOptions, InkstreamError, LanguageModel, load
-from inkstream.backends.choice import resolve_device
-from inkstream.backends.interface import Backend, Span, Step, pages_for
+from inkstream.backends.choice import CHUNK_TOKENS, resolve_device
+from inkstream.backends.cuda.start import start_backend
+from inkstream.backends.cuda.tuning import Tuning
+from inkstream.backends.interface import Backend, Capacity, Span, Step, pages_for
+from inkstream.backends.reference import ReferenceBackend
+from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.sampling.draw import Draw
 from inkstream_cli.benchmarking.measure import Target, measure
 from inkstream_cli.benchmarking.workloads import SAMPLING, WORKLOADS, Workload
@@ -39,6 +47,8 @@ MOST_KL = 5e-5
 CHECKED_SPANS = (100, 1, 1, 50, 128, 19, 1)
 CHECKED_TOKENS = sum(CHECKED_SPANS)  # past the first segment of attention
 REPEATS = 3
+STARTING_SECONDS = 30
+"""Kept back from the time allowed, for this script's own imports and its clearing up."""
 TEXT = [random.randrange(256) for _ in range(20_000)]
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -204,41 +214,98 @@ def describe(row: Row) -> str:
     return f"{row.model}, {work}, {'HTTP' if row.over_http else 'engine'}"
 
 
-def compare(rows: list[Row], folders: dict[str, Path], device: str) -> Table:
-    ours = []
-    for row in rows:  # printed at once, since the baseline takes minutes to compile
-        timer = time_server if row.over_http else time_engine
-        ours.append(timer(folders[row.model], row.workload, device))
-        print(f"{describe(row)}: {ours[-1]:,.0f} tokens/s", flush=True)
-    table = Table("tokens/s", box=box.SIMPLE_HEAD)
-    for column in ("Inkstream", "transformers", "ratio", "target"):
-        table.add_column(column, justify="right")
-    for row, own in zip(rows, ours, strict=True):
-        peer = time_peer(folders[row.model], row.workload, device)
-        figures = f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:.1f}x", f"{row.target:,}"
-        table.add_row(describe(row), *figures)
-    return table
+def own_figures(rows: list[Row], folders: dict[str, Path], rehearse: bool) -> None:
+    """Write each model, check it and time it."""
+    device = "cpu" if rehearse else "cuda"
+    torch.manual_seed(0)
+    for name, settings in MODELS.items():
+        write_random_model(folders[name], settings | SHRUNK if rehearse else settings)
+        check(name, folders[name], device)
+        for row in (row for row in rows if row.model == name):
+            timer = time_server if row.over_http else time_engine
+            speed = timer(folders[name], row.workload, device)
+            print(f"{describe(row)}: {speed:,.0f} tokens/s, target {row.target:,}", flush=True)
+
+
+def tiling_figures(folders: dict[str, Path], rehearse: bool) -> None:
+    """The models take turns, so that both have the first candidates if time runs out."""
+
+    def trials(folder: Path) -> Iterator[str]:
+        read = read_checkpoint(folder)
+        weights = dict(read.weights)
+
+        def build(tuning: Tuning) -> Backend:
+            if rehearse:
+                return ReferenceBackend(read.spec, weights, capacity, "cpu")
+            return start_backend(read.spec, weights, capacity, tuning=tuning)
+
+        capacity = Capacity(CROWD.clients, CHUNK_TOKENS["cuda"], kv_cache_mb=1024)
+        lines = try_tilings(build, TEXT, 1 if rehearse else STEPS_IN_A_ROUND)
+        return islice(lines, 2 if rehearse else None)
+
+    for lines in zip(*map(trials, folders.values()), strict=True):
+        for name, line in zip(folders, lines, strict=True):
+            print(f"{name}, tilings: {line}", flush=True)
+
+
+def peer_figures(rows: list[Row], folders: dict[str, Path], rehearse: bool) -> None:
+    for row in rows:
+        speed = time_peer(folders[row.model], row.workload, "cpu" if rehearse else "cuda")
+        print(f"{describe(row)}: transformers {speed:,.0f} tokens/s", flush=True)
+
+
+def run_part(part: Callable[[], None]) -> None:
+    os.setpgid(0, 0)  # so that its server and its compilers end with it
+    transformers.logging.disable_progress_bar()
+    try:
+        part()
+    except InkstreamError as error:
+        sys.exit(f"gpu.py: {error}")
+
+
+def run_until(deadline: float, name: str, part: Callable[[], None], forks: bool) -> bool:
+    """Run `part` in a process that can be ended in mid-compilation. False if it fails."""
+    context: Any = get_context("fork" if forks else "spawn")
+    process = context.Process(target=run_part, args=(part,))
+    process.start()
+    try:
+        process.join(max(0, deadline - time.monotonic()))
+    finally:
+        if unfinished := process.is_alive():
+            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.join()
+    if unfinished:
+        print(f"Time ran out for {name}", flush=True)
+    return bool(unfinished or process.exitcode == 0)
 
 
 def main(
+    minutes: Annotated[float, typer.Option(help="End within this time.")] = 9,
     rehearse: Annotated[
         bool, typer.Option("--rehearse", help="Try this script on the CPU, with tiny models.")
     ] = False,
 ) -> None:
-    """Check the CUDA back end on random weights, then time it beside transformers."""
-    device = "cpu" if rehearse else resolve_device("cuda", needs_triton=True)
+    """Check the CUDA back end on random weights, time it, try tilings, and time transformers."""
+    end = time.monotonic() + 60 * minutes - STARTING_SECONDS
+    if not rehearse:
+        resolve_device("cuda", needs_triton=True)
     machine = "A rehearsal on the CPU" if rehearse else torch.cuda.get_device_name()
-    print(f"{machine}, torch {torch.__version__}, transformers {transformers.__version__}")
-    transformers.logging.disable_progress_bar()
-    torch.manual_seed(0)
+    versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
+    print(f"{machine}, {versions}", flush=True)
     brief = Workload(clients=2, requests=2, prompt_tokens=4, new_tokens=4)
     rows = [row._replace(workload=brief) for row in ROWS] if rehearse else ROWS
+    run = partial(run_until, forks=rehearse)  # a forked child cannot use CUDA
     with TemporaryDirectory() as scratch:
         folders = {name: Path(scratch, name) for name in MODELS}
-        for name, settings in MODELS.items():
-            write_random_model(folders[name], settings | SHRUNK if rehearse else settings)
-            check(name, folders[name], device)
-        Console().print(compare(rows, folders, device))
+        passed = run(end, "the checks", partial(own_figures, rows, folders, rehearse))
+        if not passed or time.monotonic() >= end:
+            raise typer.Exit(1)
+        halfway = (time.monotonic() + end) / 2
+        passed = run(halfway, "further tilings", partial(tiling_figures, folders, rehearse))
+        passed &= run(end, "transformers", partial(peer_figures, rows, folders, rehearse))
+    raise typer.Exit(not passed)
 
 
 if __name__ == "__main__":

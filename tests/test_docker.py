@@ -9,6 +9,7 @@ import sysconfig
 from pathlib import Path
 
 import httpx
+import pytest
 
 from inkstream.checkpoints.native import write_checkpoint
 from tests.support.models import byte_tokenizer, random_gpt
@@ -44,11 +45,24 @@ def test_the_build_context_is_just_what_is_copied():
     assert all((ROOT / source).exists() for source in copied)
 
 
+@pytest.mark.parametrize(
+    ("device", "cuda", "index"),
+    [("cuda", "13.0", ""), ("cuda", "12.6", "cu126"), ("cpu", "13.0", "cpu"), ("cuda", "12", None)],
+)
+def test_build_arguments_choose_torchs_index_or_are_refused(device, cuda, index):
+    stand_ins = 'python() { :; }; pip() { echo "$PIP_INDEX_URL"; }; '
+    command, arguments = stand_ins + instructions("RUN")[0], {"DEVICE": device, "CUDA": cuda}
+    done = subprocess.run(command, shell=True, env=arguments, capture_output=True, text=True)
+    chosen = None if done.returncode else done.stdout.strip().rpartition("/")[2]
+    assert chosen == index
+
+
 def test_the_entry_point_serves_its_arguments_passes_the_health_check_and_stops(tmp_path):
     (volume,) = instructions("VOLUME")
     settings = instructions("ENV")[-1].replace(volume, str(tmp_path)).split()
     environment = {"PATH": PATH, **dict(setting.split("=") for setting in settings)}
     assert environment["INKSTREAM_HOST"] == "0.0.0.0"
+    assert environment["INKSTREAM_CPU_FALLBACK"] == "off"
     write_checkpoint(tmp_path / "model", random_gpt(), byte_tokenizer())
     flags = "--host", "127.0.0.1", "--port", "0", "--precision", "32", "--api-key", "secret"
     command, log = [*command_of("ENTRYPOINT"), tmp_path / "model", *flags], tmp_path / "log"

@@ -23,6 +23,10 @@ class LoadSettings(BaseModel):
 
     device: Device = "auto"
     """Where the model runs."""
+    cpu_fallback: Literal["on", "off"] = "on"
+    """Whether device auto takes the CPU when there is a GPU that it cannot use."""
+    dependent_launch: Literal["auto", "off"] = "auto"
+    """Whether a CUDA kernel may start while the one before it ends, from Hopper on."""
     precision: Precision = 16
     """Bits per weight. 32 is the slow torch reference."""
     speculation: Literal["auto", "off"] = "auto"

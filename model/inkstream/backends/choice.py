@@ -25,15 +25,17 @@ STEP_BUDGET = {"cpu": 8 * 10**9, "cuda": 8 * 10**12}
 """Multiply-adds for a CPU thread, which take it about 0.15 s, or for a whole GPU."""
 
 
-def resolve_device(device: Device, *, needs_triton: bool = False) -> Device:
-    """Either "cpu" or "cuda". "auto" passes over an unusable GPU, with a warning."""
+def resolve_device(
+    device: Device, *, needs_triton: bool = False, falls_back: bool = True
+) -> Device:
+    """Either "cpu" or "cuda". If it `falls_back`, "auto" passes over an unusable GPU."""
     LoadSettings.checked(device=device)
     if device == "cpu" or (device == "auto" and not probe.gpu_present()):
         return "cpu"
     obstacle = probe.torch_obstacle() or (probe.triton_obstacle() if needs_triton else None)
     if obstacle is None:
         return "cuda"
-    if device == "cuda":
+    if device == "cuda" or not falls_back:
         raise DeviceError(f"cannot use CUDA: {obstacle}, or set device to cpu")
     logger.warning("Running on the CPU, although there is a GPU: %s", obstacle)
     return "cpu"
@@ -41,8 +43,8 @@ def resolve_device(device: Device, *, needs_triton: bool = False) -> Device:
 
 def device_for(asked: LoadSettings) -> Device:
     """Where these settings run a model, or why they cannot."""
-    precision = asked.precision
-    chosen = resolve_device(asked.device, needs_triton=precision != 32)
+    precision, falls_back = asked.precision, asked.cpu_fallback == "on"
+    chosen = resolve_device(asked.device, needs_triton=precision != 32, falls_back=falls_back)
     if precision not in PRECISIONS[chosen]:
         other = next(name for name, offered in PRECISIONS.items() if precision in offered)
         offered = " or ".join(map(str, PRECISIONS[chosen]))
@@ -123,10 +125,9 @@ def _torch_backend(
     try:
         if asked.precision == 32:
             return ReferenceBackend(spec, weights, capacity, device)
-        from inkstream.backends.cuda.backend import CudaBackend  # needs Triton
-        from inkstream.backends.cuda.gpu import Gpu
+        from inkstream.backends.cuda.start import start_backend  # needs Triton
 
-        return CudaBackend(spec, weights, capacity, Gpu())
+        return start_backend(spec, weights, capacity, asked.dependent_launch == "auto")
     except torch.OutOfMemoryError as error:
         raise DeviceError(
             "the model and its KV cache do not fit the GPU's free memory. "

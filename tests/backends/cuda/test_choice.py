@@ -70,7 +70,7 @@ def test_without_a_gpu_auto_is_quiet_and_cuda_is_refused(machine, tmp_path, capl
     else:
         (tmp_path / "nvidia0").unlink()
         machine.setattr(probe, "_load_driver", driver_for(13000, init_status=100))
-    assert resolve_device("auto") == "cpu"
+    assert resolve_device("auto") == resolve_device("auto", falls_back=False) == "cpu"
     assert not caplog.records
     with pytest.raises(DeviceError, match="no NVIDIA GPU was found"):
         resolve_device("cuda")
@@ -120,8 +120,18 @@ def test_an_unusable_gpu_is_reported(machine, caplog, change, cause, torch_can_u
     assert re.search(cause, caplog.text)
     with pytest.raises(DeviceError, match=cause) as refusal:
         resolve_device("cuda", needs_triton=True)
+    with pytest.raises(DeviceError, match=cause):
+        create_backend(spec_of(TINY), {}, cpu_fallback="off")
     assert "\n" not in str(refusal.value)
     assert (resolve_device("auto") == "cuda") == torch_can_use_it
+
+
+@pytest.mark.parametrize(("setting", "chained"), [("auto", True), ("off", False)])
+def test_dependent_launch_reaches_the_gpu(machine, setting, chained):
+    machine.setattr("inkstream.backends.cuda.start.Gpu", lambda given: sys.exit(given))
+    with pytest.raises(SystemExit) as reached:
+        create_backend(spec_of(TINY), {}, dependent_launch=setting)
+    assert reached.value.code is chained
 
 
 def test_a_precision_that_the_device_lacks_is_refused(machine):
