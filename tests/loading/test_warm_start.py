@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 
 from inkstream import load, progress
 from inkstream.backends import fit
+from inkstream.backends.cpu import speculation
 from inkstream.errors import CheckpointError, DeviceError
 from inkstream.loading import identity, weight_cache
 from inkstream.loading import model as loading
@@ -113,9 +114,20 @@ def test_one_entry_serves_any_capacity(folder, packings):
 
 
 def test_each_precision_has_its_entry(folder, packings):
-    answers = [answer(folder, precision=bits) for bits in (16, 8, 16, 8)]
-    assert answers[0] == answers[2] != answers[1] == answers[3]
-    assert len(packings) == 2
+    answers = [answer(folder, precision=bits) for bits in (16, 8, 4, 16, 8, 4)]
+    assert answers[:3] == answers[3:]
+    assert len(set(map(str, answers))) == len(packings) == 3
+
+
+def test_the_draft_is_kept_while_there_is_memory_for_it(folder, packings, monkeypatch):
+    monkeypatch.setattr(speculation, "CACHED_BYTES", 0)
+    expected = answer(folder, speculation="off")
+    for fits, count in [(True, 2), (True, 2), (False, 3), (False, 3), (True, 4)]:
+        monkeypatch.setattr(fit, "CALIBRATION_BYTES_PER_WEIGHT", 0 if fits else 1e12)
+        with load(folder, device="cpu") as model:
+            assert (model.engine.backend.speculation.copy is not None) == fits
+            assert model.generate("Once", **OPTIONS).tokens == expected
+        assert len(packings) == count
 
 
 def _new_weights_with_the_old_date(folder):

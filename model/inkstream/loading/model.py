@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from inkstream.backends.choice import pack_weights
 from inkstream.backends.cpu.image import Image
+from inkstream.backends.fit import draft_fits
 from inkstream.chat.turn import Chat
 from inkstream.checkpoints.source import locate_model
 from inkstream.checkpoints.tokenizer import tokenizer_in
@@ -30,6 +31,8 @@ class Model:
     sampling_defaults: dict[str, Any]
     slides: bool
     revision: str | None
+    room_for_draft: bool = False
+    """When it was packed. The same model is packed otherwise where memory is short."""
     in_weight_cache: bool = False
 
 
@@ -42,9 +45,11 @@ def open_model(name: str | Path, asked: LoadSettings, packed: bool) -> tuple[Mod
 
     source, cache = locate_model(name), WeightCache(asked)
     entry, stamp = entry_name(source, asked), stamp_of(source)
-    if kept := cache.get(entry, stamp):
+    kept = cache.get(entry, stamp)
+    if kept and kept.room_for_draft == draft_fits(kept.parameters, asked.precision):
         tokenizer = tokenizer_in(source, kept.spec.vocab_size)
         return replace(kept, in_weight_cache=True), _with_template(tokenizer, asked.chat_template)
+    del kept  # packing needs its memory
 
     model, tokenizer = _read(name)
     if stamp_of(source) != stamp:  # files were downloaded. The stamp must be older than the read
@@ -52,7 +57,9 @@ def open_model(name: str | Path, asked: LoadSettings, packed: bool) -> tuple[Mod
         model, tokenizer = _read(name)
     tokenizer = _with_template(tokenizer, asked.chat_template)
     assert not isinstance(model.weights, Image)
-    model = replace(model, weights=pack_weights(model.spec, model.weights, model.parameters, asked))
+    room = draft_fits(model.parameters, asked.precision)
+    image = pack_weights(model.spec, model.weights, model.parameters, asked)
+    model = replace(model, weights=image, room_for_draft=room)
     source = locate_model(name)
     unchanged = (entry_name(source, asked), stamp_of(source)) == (entry, stamp)
     return replace(model, in_weight_cache=unchanged and cache.put(entry, stamp, model)), tokenizer
