@@ -76,7 +76,7 @@ class CpuBackend:
         scratch_bytes = max(
             *map(rowwise.scratch_bytes, matrices),
             matmul.scratch_bytes(max_rows),
-            attention.scratch_bytes(int(self._program["head_size"].max()), spec.context),
+            *map(attention.scratch_bytes, table[table["kind"] == Kind.ATTEND]),
             recurrence.SCRATCH_BYTES,
             sampler.scratch_bytes(spec.vocab_size),
         )
@@ -89,6 +89,7 @@ class CpuBackend:
             "block_tables": self._block_tables.ctypes.data,
             "results": self._results.ctypes.data,
             "kv": kv,
+            "partials": arena.reserve_lazily(attention.PARTIAL_BYTES),
             "state_pages": layout.pages,
             "cells_per_page": layout.cells_per_page,
             "cell": layout.cell,

@@ -19,7 +19,7 @@ BLOCK_ROWS = 16
 """A span is cut into blocks of at most this many rows, to share it between threads."""
 
 Kind = IntEnum(
-    "Kind", "EMBED QUANTIZE MULTIPLY STORE ATTEND CONVOLVE RECUR ADD_NORMED KEEP_DRAWN DRAW"
+    "Kind", "EMBED QUANTIZE MULTIPLY STORE ATTEND MERGE CONVOLVE RECUR ADD_NORMED KEEP_DRAWN DRAW"
 )
 ActivationCode = IntEnum("ActivationCode", "GELU TANH_GELU RELU SILU SIGMOID")  # 0 is none
 
@@ -77,7 +77,7 @@ STATE = _record(
     first end drafting rows block_count draw_count threads
     *tokens *block_tables *extras *results
     state_pages cells_per_page cell
-    *kv page_bytes *quantized *quantized_scales *corrections *scratch scratch_bytes
+    *kv page_bytes *partials *quantized *quantized_scales *corrections *scratch scratch_bytes
     """
 )
 """The current step's instructions and size, and the memory that all instructions share."""

@@ -95,18 +95,21 @@ def value_panel(kv: KvHead, page: int, column: int) -> Pointer:
 
 
 @inlined
-def fetch_ahead(kv: KvHead, page: int, pages: int, half: int) -> None:
+def fetch_ahead(kv: KvHead, page: int, pages: int, later_pages: int, half: int) -> None:
     """While one half of a block is read, prefetch a slice of each of the next few that will be.
 
     Memory serves several streams much faster than one. After the last page comes the first page's
-    other half, and after that the next head.
+    other half, and after that the `later_pages` or else the next head.
     """
     slice_bytes, address = 2 * PAGE_SIZE * kv.size // STREAMS, 0
     for part in range(STREAMS - 1, -1, -1):
         page += 1
         if page == pages:
             page, half = 0, half + 1
-        address = _address(kv, page) + (half >> 1) * kv_block_bytes(kv.size)
+        if half > VALUES and later_pages:
+            address = _address(kv, pages + min(page, later_pages - 1))
+        else:
+            address = _address(kv, page) + (half >> 1) * kv_block_bytes(kv.size)
         start = address + SCALE_BYTES + ((half & 1) * STREAMS + part) * slice_bytes
         for offset in range(0, slice_bytes, CACHE_LINE):
             prefetch(int8s(start + offset))
@@ -115,10 +118,11 @@ def fetch_ahead(kv: KvHead, page: int, pages: int, half: int) -> None:
 
 
 @inlined
-def fetch_again(panel: Pointer, width: int) -> None:
-    """Prefetch keys or values that were read a moment ago. A long context outgrows near caches."""
-    for start in range(0, PAGE_SIZE * width, LINE):
-        prefetch(panel + start)
+def fetch_share(kv: KvHead, page: int, share: int, shares: int) -> None:
+    """Prefetch one of so many equal shares of a block."""
+    lines, block = kv_block_bytes(kv.size) // CACHE_LINE, _address(kv, page)
+    for line in range(lines * share // shares, lines * (share + 1) // shares):
+        prefetch(int8s(block + line * CACHE_LINE))
 
 
 @kernel

@@ -134,6 +134,7 @@ class Recorder:
         if spec.stored_heads:
             self._record(Kind.STORE, qkv, mixed, layer.key_norm, **shared)
         self._record(Kind.ATTEND, qkv, mixed, layer.query_norm, **shared)
+        self._record(Kind.MERGE, qkv, mixed, None, **shared)
         return mixed
 
     def convolve(self, x: Rows, layer: Convolution) -> Rows:

@@ -5,7 +5,12 @@ claims the next number, waits until every task of earlier instructions is done, 
 No thread is ever waited for unless it holds a task, so one that is late or asleep costs little.
 """
 
-from inkstream.backends.cpu.kernels.attention import attend
+from inkstream.backends.cpu.kernels.attention import (
+    attend,
+    attention_units,
+    is_split,
+    merge_segments,
+)
 from inkstream.backends.cpu.kernels.kv_cache import store_keys_and_values
 from inkstream.backends.cpu.kernels.matmul import multiply
 from inkstream.backends.cpu.kernels.recurrence import convolve, recur, span_end
@@ -35,7 +40,7 @@ def _rows(op: Record, state: Record) -> int:
 
 
 @kernel
-def _plan(program: Records, state: Record) -> int:
+def _plan(program: Records, state: Record, blocks: Records) -> int:
     """Cut each instruction into tasks for the current step, and return their number."""
     total = 0
     for index in range(state.first, state.end):
@@ -43,8 +48,12 @@ def _plan(program: Records, state: Record) -> int:
         rows = _rows(op, state)
         if op.kind == Kind.MULTIPLY:
             op.units = padded(op.outputs) // LANES if rows else 0
-        elif op.kind == Kind.STORE or op.kind == Kind.ATTEND:
+        elif op.kind == Kind.STORE:
             op.units = state.block_count * op.key_heads
+        elif op.kind == Kind.ATTEND:
+            op.units = attention_units(op, state, blocks)
+        elif op.kind == Kind.MERGE:
+            op.units = state.block_count * op.heads if is_split(program[index - 1], state) else 0
         elif op.kind == Kind.CONVOLVE or op.kind == Kind.RECUR:
             op.units = state.block_count * op.heads
         elif op.kind == Kind.QUANTIZE:
@@ -78,6 +87,9 @@ def _do_task(
     op: Record, task: int, state: Record, blocks: Records, draws: Records, scratch: int
 ) -> None:
     first, last = _first_unit(op, task), _first_unit(op, task + 1)
+    if op.kind == Kind.ATTEND:
+        attend(op, state, blocks, first, last, scratch)
+        return
     for unit in range(first, last, 2 if op.kind == Kind.MULTIPLY else 1):
         if op.kind == Kind.MULTIPLY:
             multiply(op, state, _rows(op, state), unit * LANES, min(2, last - unit), scratch)
@@ -102,12 +114,11 @@ def _do_task(
             keep_drawn(op, unit, draws[unit])
         elif op.kind == Kind.DRAW:
             draw_token(op, state, unit, draws[unit], scratch)
+        elif op.kind == Kind.MERGE:
+            merge_segments(op, state, blocks, unit // op.heads, unit % op.heads)
         else:
             block, head = divmod(unit, op.key_heads)
-            if op.kind == Kind.STORE:
-                store_keys_and_values(op, state, blocks[block], head, scratch)
-            else:
-                attend(op, state, blocks[block], head, scratch)
+            store_keys_and_values(op, state, blocks[block], head, scratch)
 
 
 @entry_point
@@ -124,7 +135,7 @@ def work(
     board, scratch = int64s(board_address), state.scratch + thread * state.scratch_bytes
     total = 0
     if thread == 0:
-        total = _plan(program, state)
+        total = _plan(program, state, blocks)
         begin_step(board, total, scratch)
     index = 0
     while True:
