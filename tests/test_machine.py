@@ -87,3 +87,10 @@ def test_a_model_that_cannot_fit_is_refused_with_the_precision_that_would(
     monkeypatch.setattr(fit, "usable_memory", lambda: megabytes * 2**20)
     with pytest.raises(DeviceError, match=f"may use {megabytes} MB.*{remedy}$"):
         load("openai-community/gpt2", device="cpu", precision=precision)
+
+
+def test_a_mac_uses_its_performance_cores(monkeypatch):
+    counts = {"hw.physicalcpu": b"10\n", "hw.perflevel0.physicalcpu": b"6\n"}
+    monkeypatch.setattr(machine.sys, "platform", "darwin")
+    monkeypatch.setattr(machine.subprocess, "check_output", lambda command: counts[command[-1]])
+    assert machine.default_threads() == 6

@@ -1,6 +1,8 @@
 """The cores, memory and cache folders that this process may use, inside a container or not."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -23,6 +25,8 @@ def default_threads() -> int:
     joblib rounds a quota up. But threads spin while they wait for each other, so they would use up
     the quota early in each period, and all stand still for the rest of it.
     """
+    if sys.platform == "darwin":
+        return _performance_cores()
     cores: int = cpu_count(only_physical_cores=True)
     return max(1, min([cores, *_quotas()]))
 
@@ -36,6 +40,11 @@ def usable_memory() -> int:
                 if (limit := (folder / name).read_text().strip()) != "max":
                     limits.append(int(limit))
     return min(limits)
+
+
+def _performance_cores() -> int:
+    """A Mac's efficiency cores are several times slower, and the others would wait for them."""
+    return int(subprocess.check_output(["/usr/sbin/sysctl", "-n", "hw.perflevel0.physicalcpu"]))
 
 
 def _quotas() -> Iterator[int]:
