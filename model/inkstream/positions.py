@@ -2,22 +2,42 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from inkstream import reproducible
 from inkstream.spec import RopeSpec
 
 SINUSOID_BASE = 10_000.0
 
 
 def _frequencies(width: int, base: float, device: torch.device) -> Tensor:
-    return 1.0 / base ** (torch.arange(0, width, 2, device=device) / width)
+    """Rounded to float32 at each step, as they are when a model is trained."""
+    exponents = np.arange(0, width, 2, dtype=np.float32) / np.float32(width)
+    powers = [reproducible.power(float(np.float32(base)), each) for each in exponents.tolist()]
+    return 1.0 / torch.tensor(powers, dtype=torch.float32, device=device)
+
+
+def _sinusoid_angles(positions: Tensor, width: int) -> Tensor:
+    return positions[:, None] * _frequencies(width, SINUSOID_BASE, positions.device)
+
+
+def _interleaved(even: Tensor, odd: Tensor, width: int) -> Tensor:
+    return torch.stack([even, odd], dim=-1).flatten(1)[:, :width]
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
     """[T] -> [T, width], with sines in the even columns and cosines in the odd ones."""
-    angles = positions[:, None] * _frequencies(width, SINUSOID_BASE, positions.device)
-    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
+    angles = _sinusoid_angles(positions, width)
+    return _interleaved(angles.sin(), angles.cos(), width)
+
+
+def sinusoid_table(context: int, width: int) -> Tensor:
+    """The `sinusoids` of every position, with the same bits on every machine."""
+    angles = _sinusoid_angles(torch.arange(context), width).double().numpy()
+    cos, sin = map(torch.from_numpy, reproducible.cos_and_sin(angles))
+    return _interleaved(sin, cos, width).float()
 
 
 def rotary_frequencies(rope: RopeSpec, device: torch.device) -> Tensor:
@@ -27,7 +47,9 @@ def rotary_frequencies(rope: RopeSpec, device: torch.device) -> Tensor:
         turns = scaling.original_max_position_embeddings * frequencies / math.tau
         band = scaling.high_freq_factor - scaling.low_freq_factor
         unscaled_share = ((turns - scaling.low_freq_factor) / band).clamp(0, 1)
-        frequencies = torch.lerp(frequencies / scaling.factor, frequencies, unscaled_share)
+        frequencies = (
+            frequencies / scaling.factor * (1 - unscaled_share) + frequencies * unscaled_share
+        )
     return frequencies / frequencies.new_tensor(rope.divisors) if rope.divisors else frequencies
 
 

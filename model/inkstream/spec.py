@@ -7,6 +7,7 @@ Layers need not be alike. Back ends read only this, and find the weights under t
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+from inkstream import reproducible
 from inkstream.layer_kinds import NormKind, RotaryScaling
 
 if TYPE_CHECKING:
@@ -272,7 +273,7 @@ def spec_of(config: "GptConfig") -> ModelSpec:
 
 def layer_spec_of(config: "GptConfig", layer: int = 0) -> LayerSpec:
     norm = NormSpec(config.norm, config.norm_epsilon, bias=config.norm == "layer")
-    scale = config.head_size**-0.5 if config.scale_by_head_size else 1.0
+    scale = reproducible.power(config.head_size, -0.5) if config.scale_by_head_size else 1.0
     rope = RopeSpec(config.head_size, config.rotary_base, config.rotary_scaling)
     attention = AttentionSpec(
         config.heads,

@@ -4,6 +4,7 @@ A step's rows are the tokens of all its spans, end to end. Only the mixers know 
 together. A back end may run the pass at every step, or record it once and replay it.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -11,7 +12,8 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from inkstream.positions import sinusoids
+from inkstream import reproducible
+from inkstream.positions import sinusoid_table
 from inkstream.spec import (
     AttentionSpec,
     ConvolutionSpec,
@@ -199,7 +201,8 @@ class Decoder(Generic[Rows, Matrix]):
                 log_rates, step_bias, gain = (
                     place(weights[f"{name}.{part}"]) for part in ("A_log", "dt_bias", "norm.weight")
                 )
-                core = DeltaRule(own, index, convolution, log_rates.exp(), step_bias, gain)
+                rates = log_rates.new_tensor([*map(reproducible.exp, log_rates.tolist())])
+                core = DeltaRule(own, index, convolution, rates, step_bias, gain)
             first, last = linear(f"{name}.input", own.bias, ln1), linear(f"{name}.proj", own.bias)
             return _Mixer(first, core or convolution, last)
 
@@ -226,13 +229,13 @@ class Decoder(Generic[Rows, Matrix]):
             projections = weights["layer_inputs.proj.weight"].detach().split(own.width)
             # Both parts are divided by the root of 2. The projection is also divided by the root
             # of the dimension, which its norm undoes except in the epsilon.
-            gain = place(weights["layer_inputs.ln.weight"]) / 2**0.5
+            gain = place(weights["layer_inputs.ln.weight"]) / math.sqrt(2)
             shared_norm = Norm(gain, None, False, own.norm.epsilon * spec.dimension)
             activation = MlpSpec(own.width, own.activation, False, False, large_activations=True)
             return [
                 _LayerInput(
                     ops.pack("layer_inputs.embedding", table, None),
-                    (own.width / 2) ** 0.5,
+                    math.sqrt(own.width / 2),
                     Linear(ops.pack("layer_inputs.proj", projection, None), None),
                     shared_norm,
                     linear(f"blocks.{index}.input.gate", False, activation=activation),
@@ -251,7 +254,7 @@ class Decoder(Generic[Rows, Matrix]):
         if spec.positions == "learned":
             self._positions = place(weights["position_embedding.weight"])
         elif spec.positions == "sinusoidal":
-            self._positions = place(sinusoids(torch.arange(spec.context), spec.dimension))
+            self._positions = place(sinusoid_table(spec.context, spec.dimension))
         self._blocks = [block(index) for index in range(len(spec.layers))]
         self._layer_inputs = layer_inputs(spec.layer_inputs) if spec.layer_inputs else []
         head = tokens if spec.tied_head else linear("head", spec.head_bias, final_norm)

@@ -1,11 +1,11 @@
 """A step's draws and their results as 32-bit words, the form in which kernels handle them."""
 
-import math
 import struct
 
 import numpy as np
 from numpy.typing import NDArray
 
+from inkstream import reproducible
 from inkstream.backends.interface import Step
 from inkstream.options import MAX_LOGPROBS
 from inkstream.sampling.draw import Drawn
@@ -55,7 +55,7 @@ def pack_draws(step: Step) -> tuple[bytearray, bytearray]:
             mask,
             draw.temperature,
             draw.top_p,
-            math.log(draw.min_p) if draw.min_p else -math.inf,
+            reproducible.log(draw.min_p),
         )
     return records, extras
 

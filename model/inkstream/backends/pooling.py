@@ -3,6 +3,7 @@
 It is little work, so the host does it for every back end. A text's rows are added in order.
 """
 
+import math
 from collections.abc import Callable
 from itertools import accumulate, pairwise
 
@@ -27,7 +28,7 @@ _MODES: dict[PoolingMode, Callable[[Floats], Floats]] = {
     "lasttoken": lambda rows: rows[-1],
     "max": lambda rows: rows.max(axis=0),
     "mean": lambda rows: rows.sum(axis=0) / len(rows),
-    "mean_sqrt_len_tokens": lambda rows: rows.sum(axis=0) / len(rows) ** 0.5,
+    "mean_sqrt_len_tokens": lambda rows: rows.sum(axis=0) / math.sqrt(len(rows)),
     "weightedmean": _weighted_mean,
 }
 

@@ -17,6 +17,9 @@ from inkstream.checkpoints.files import ADAPTER_CONFIG, Settings, reading
 from inkstream.checkpoints.repository import Repository
 from inkstream.checkpoints.tensors import list_tensors
 from inkstream.errors import CheckpointError
+from inkstream.reproducible import exact_factor
+
+ROWS_AT_ONCE = 256  # of an update, in float64
 
 # These settings, and any other `use_*` or `*_config`, make an adapter more than W + scale * B @ A.
 _VARIANTS = ("alora_invocation_tokens", "layer_replication", "target_parameters")
@@ -138,7 +141,9 @@ class Lora:
 
 def _plus_product(up: Reader, down: Reader, scale: float, transposed: bool, base: Tensor) -> Tensor:
     left, right = (down().T, up().T) if transposed else (up(), down())
-    return torch.addmm(base, left.float(), right.float(), alpha=scale)
+    left, right = (torch.from_numpy(exact_factor(each.float().numpy())) for each in (left, right.T))
+    update = torch.cat([(rows @ right.T * scale).float() for rows in left.split(ROWS_AT_ONCE)])
+    return update.add_(base)
 
 
 def _plus_bias(bias: Reader, scale: float, base: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from inkstream import reproducible
 from inkstream.checkpoints.families.family import norms_plus_one, positive_number, refuse_settings
 from inkstream.checkpoints.families.llama import (
     FULL,
@@ -59,7 +60,7 @@ def gemma_spec(settings: Settings, layers: Sequence[LayerSpec]) -> ModelSpec:
     return replace(
         spec,
         layers=tuple(layers),
-        embedding_scale=spec.dimension**0.5,
+        embedding_scale=reproducible.power(spec.dimension, 0.5),
         logit_cap=None if settings.get(cap) is None else positive_number(settings, cap),
     )
 
@@ -71,7 +72,7 @@ def _read_config(settings: Settings) -> ModelSpec:
     local = {"rope_theta": settings.get("rope_local_base_freq", 1e4)} | (given.get(SLIDING) or {})
     full = {"rope_theta": settings.get("rope_theta", 1e6)} | (given.get(FULL) or {})
     full |= settings.get("rope_scaling") or {}
-    scale = positive_number(settings, "query_pre_attn_scalar", 256) ** -0.5
+    scale = reproducible.power(positive_number(settings, "query_pre_attn_scalar", 256), -0.5)
     kinds = sliding_layers(settings, lambda n: (n + 1) % settings["sliding_window_pattern"] > 0)
     layers = [gemma_layer(settings, local if slides else full, slides, scale) for slides in kinds]
     return gemma_spec(settings, layers)

@@ -9,6 +9,7 @@ from inkstream.checkpoints.families.family import positive_number, refuse_settin
 from inkstream.checkpoints.files import Settings
 from inkstream.errors import CheckpointError
 from inkstream.layer_kinds import RotaryScaling
+from inkstream.reproducible import log
 from inkstream.spec import RopeSpec
 
 ORIGINAL_CONTEXT = "original_max_position_embeddings"
@@ -73,10 +74,10 @@ def _yarn(plain: RopeSpec, rope: Settings) -> RopeSpec:
 
     def pair_that_turns(times: float) -> float:
         wavelength = positive_number(rope, ORIGINAL_CONTEXT) / times
-        return plain.width / 2 * math.log(wavelength / math.tau, plain.base)
+        return plain.width / 2 * log(wavelength / math.tau) / log(plain.base)
 
     def gain(slope: float) -> float:
-        return 1 + 0.1 * slope * math.log(max(factor, 1))
+        return 1 + 0.1 * slope * log(max(factor, 1))
 
     fast, slow = (pair_that_turns(rope.get(key) or usual) for key, usual in _YARN_TURNS.items())
     if rope.get("truncate", True):
@@ -93,7 +94,7 @@ def _longrope(plain: RopeSpec, rope: Settings) -> RopeSpec:
     factors = rope["short_factor"]
     if len(factors) != plain.width // 2 or not all(factor > 0 for factor in factors):
         raise ValueError(f"short_factor must be {plain.width // 2} positive numbers")
-    growth = math.log(max(_stretch(rope), 1), positive_number(rope, ORIGINAL_CONTEXT))
+    growth = log(max(_stretch(rope), 1)) / log(positive_number(rope, ORIGINAL_CONTEXT))
     return replace(plain, divisors=tuple(factors), gain=_gain(rope, math.sqrt(1 + growth)))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from inkstream.backends.cpu.formats.layout import LINE, PLANES, SPACING, TILE, extras_of, panel_of
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
+from inkstream.backends.cpu.simd.groups import QUADS
 from inkstream.backends.cpu.simd.instruction_sets.choice import HOST
 from inkstream.backends.cpu.simd.pairs import add_dot_pair, add_lanes, load_pairs
 from inkstream.backends.cpu.simd.pointers import Pointer, prefetch
@@ -127,6 +128,7 @@ def panel_loop(
     so many rows, and the compiler drops the work of the others.
     """
     first_line = int(outlier_line)
+    has_twins = TWINS and not (outlier_line and QUADS)  # quads' sums take twice the registers
 
     @inlined
     def sum_tile(
@@ -204,7 +206,7 @@ def panel_loop(
         tiles, apart = (rows + 1) // TILE, (rows + 1) * LANES
         done = tiles * TILE
         twinned = False
-        if TWINS:  # alone, so that numba does not compile what it rules out
+        if has_twins:  # alone, so that numba does not compile what it rules out
             twinned = count == 2 and tiles >= PLANES
             if twinned:
                 sum_twins(x, tiles, _panel(matrix, first), sums, sums + apart)

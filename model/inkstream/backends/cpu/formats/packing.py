@@ -63,7 +63,9 @@ def _outliers(inputs: int, norm: Norm | None) -> tuple[Tensor, Tensor]:
     """
     sizes = torch.ones(inputs, dtype=torch.float32)
     if norm:
-        sizes = norm.weight.abs() if norm.bias is None else norm.weight.hypot(norm.bias)
+        sizes = norm.weight.abs()
+        if norm.bias is not None:  # torch's hypot and square root round differently on some CPUs
+            sizes = torch.from_numpy(np.sqrt((sizes * sizes + norm.bias * norm.bias).numpy()))
     ranked = pad(sizes, (0, padded(inputs) - inputs)).sort(descending=True, stable=True)
     largest_of_rest = ranked.values[min(OUTLIERS, inputs - 1)]
     smoothing = (largest_of_rest / sizes).nan_to_num(1).clamp(STRONGEST_SMOOTHING, 1)

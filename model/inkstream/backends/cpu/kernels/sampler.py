@@ -10,7 +10,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
-from inkstream.backends.cpu.simd.maths import exp, log
+from inkstream.backends.cpu.simd.maths import exp, log, scalar_log
 from inkstream.backends.cpu.simd.pointers import Pointer, floats, int32s
 from inkstream.backends.cpu.simd.vectors import (
     LANES,
@@ -142,7 +142,7 @@ def _keep_top_p(contest: Contest, count: int, peak: float, draw: Record) -> int:
     total = _weigh(contest.values, count, peak, draw.temperature, contest.weights)
     # All tokens lighter than this weigh less, together, than the share that may be dropped.
     negligible = min(1.0, (1 - draw.top_p) * total / count)
-    count = _keep_from(contest, count, peak + draw.temperature * math.log(negligible))
+    count = _keep_from(contest, count, peak + draw.temperature * scalar_log(negligible))
     _weigh(contest.values, count, peak, draw.temperature, contest.weights)
     return _keep_from(contest, count, min(peak, _highest_floor(contest, count, draw.top_p * total)))
 
@@ -215,7 +215,7 @@ def _margin(contest: Contest, count: int, winner: int, draw: Record) -> float:
 def _report(contest: Contest, logits: Pointer, width: int, draw: Record, result: int) -> None:
     ids, logprobs = int32s(result), floats(result) + 1  # in pairs
     peak = _peak(logits, width)
-    normalizer = peak + math.log(_weigh(logits, width, peak, 1.0, contest.weights))
+    normalizer = peak + scalar_log(_weigh(logits, width, peak, 1.0, contest.weights))
     logprobs[0] = logits[ids[0]] - normalizer
     if draw.logprobs:
         _enter(contest, logits, draw.vocabulary)

@@ -6,6 +6,7 @@ import numpy as np
 
 from inkstream.backends.cpu.arena import Arena
 from inkstream.backends.cpu.image import Rope
+from inkstream.reproducible import cos_and_sin
 
 POSITIONS_AT_ONCE = 1024
 
@@ -29,7 +30,7 @@ class RopeTables:
             for key, rope in self._ropes.items():
                 # The angles are rounded to float32, as they are when a model is trained.
                 angles = np.outer(places, np.array(rope.frequencies, np.float32)).astype(np.float64)
-                rows = np.hstack([np.cos(angles), np.sin(angles)]) * rope.gain
+                rows = np.hstack(cos_and_sin(angles)) * rope.gain
                 first = self.addresses[key] + 4 * start * rows.shape[1]
                 self._arena.floats(first, rows.size)[:] = rows.ravel()
             self.filled = stop

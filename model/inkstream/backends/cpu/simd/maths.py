@@ -7,9 +7,11 @@ from inkstream.backends.cpu.simd.vectors import (
     Vector,
     bits_of,
     from_bits,
+    lane_max,
     magnitude,
     multiply_add,
     rounded,
+    splat,
     to_floats,
     to_integers,
     where,
@@ -47,6 +49,12 @@ def log(x: Vector) -> Vector:
     for coefficient in (2 / 5, 2 / 3, 2.0):
         series = multiply_add(series, square, coefficient)
     return multiply_add(to_floats(twos), LN2, series * ratio)
+
+
+@inlined
+def scalar_log(x: float) -> float:
+    """For kernels, in place of `math.log`, whose last bit differs between C libraries."""
+    return lane_max(log(splat(x)))
 
 
 @inlined
