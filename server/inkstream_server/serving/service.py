@@ -18,6 +18,7 @@ from inkstream.sampling.constraint import Constraint
 from inkstream_server.serving.chat_job import ChatJob
 from inkstream_server.serving.defaults import Defaults, Given, Kind
 from inkstream_server.serving.embedding_job import EmbeddingJob
+from inkstream_server.serving.foreign_ids import ForeignIds
 from inkstream_server.serving.generation_job import GenerationJob
 from inkstream_server.serving.info import Task
 from inkstream_server.serving.job import ID_BYTES, Job
@@ -47,6 +48,7 @@ class Service:
         self._settings = settings
         self._engine = model.engine
         self._jobs = jobs
+        self._foreign_ids = ForeignIds(model.tokenizer)
         self._preparing: Counter[str] = Counter()  # by API key
 
     @property
@@ -113,7 +115,8 @@ class Service:
         self._engine.check_room(1, request.user)
         with self._jobs.starting(EmbeddingJob, request) as job:
             size = sum(len(text) + SEQUENCE_SIZE for text in texts)
-            encoded = await self._run(job, size, lambda: embedder.encode(texts, options))
+            with self._foreign_ids.advising(texts):
+                encoded = await self._run(job, size, lambda: embedder.encode(texts, options))
             numbers = len(texts) * (options.dimensions or embedder.dimensions)
             job.lease.hold("answer", sum(map(len, encoded)) * ID_BYTES + numbers * number_bytes)
             scope = self._cache_scope(job)
