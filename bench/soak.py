@@ -1,7 +1,7 @@
 """A soak test: well and badly behaved clients against one server with a small KV cache.
 
 It starts `inkstream serve` on loopback, takes each seeded answer alone, and then lets the clients
-loose. It exits with 1 if any check fails.
+loose. It exits with 1 if any check fails. Repeat --model for several, which may also embed.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from statistics import mean
 from tempfile import NamedTemporaryFile
-from typing import Any
+from typing import Annotated, Any
 
 import httpx
 import typer
@@ -44,6 +44,11 @@ CASES = [
     for seed, subject in enumerate(SUBJECTS)
     for options in OPTIONS
 ]
+EMBEDDING_CASES: list[Json] = [
+    {"input": [opening + subject for subject in SUBJECTS[:count]], "encoding_format": "base64"}
+    for opening in OPENINGS
+    for count in (1, len(SUBJECTS))
+]
 INVALID = [
     b'{"prompt": ',
     b'{"prompt": "a", "temperature": NaN}',
@@ -63,9 +68,19 @@ class Soak:
     def __init__(self, http: httpx.AsyncClient) -> None:
         self.http = http
         self.random = random.Random(0)
-        self.solo: list[Json] = []
+        self.generations: list[tuple[Json, Json]] = []
+        self.embeddings: list[tuple[Json, Json]] = []
         self.outcomes: Counter[str] = Counter()
         self.failures: Counter[str] = Counter()
+
+    async def take_solo_answers(self) -> None:
+        for model in (await self.http.get("/info")).json()["models"]:
+            named = {"model": model["name"]}
+            if "embed" in model["tasks"]:
+                path, cases, solo = "/v1/embeddings", EMBEDDING_CASES, self.embeddings
+            else:
+                path, cases, solo = "/generate", CASES, self.generations
+            solo += [(case | named, await self.post(path, case | named)) for case in cases]
 
     async def client(self, until: float) -> None:
         behaviours = {
@@ -77,12 +92,13 @@ class Soak:
             self.disconnecting: 20,
             self.stalled: 3,
             self.not_reading: 2,
+            self.embedded: 20 if self.embeddings else 0,
         }
         while time.monotonic() < until:
             (behaviour,) = self.random.choices(list(behaviours), list(behaviours.values()))
-            case = self.random.randrange(len(CASES))
+            cases = self.embeddings if behaviour == self.embedded else self.generations
             try:
-                await asyncio.wait_for(behaviour(CASES[case], self.solo[case]), HANG_SECONDS)
+                await asyncio.wait_for(behaviour(*self.random.choice(cases)), HANG_SECONDS)
                 self.outcomes[behaviour.__name__] += 1
             except Exception as error:
                 if isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 429:
@@ -101,6 +117,9 @@ class Soak:
         (choice,) = (await self.post("/v1/completions", case))["choices"]
         expected = solo["text"], [token["logprob"] for token in solo["tokens"]]
         assert (choice["text"], choice["logprobs"]["token_logprobs"]) == expected, "it differs"
+
+    async def embedded(self, case: Json, solo: Json) -> None:
+        assert await self.post("/v1/embeddings", case) == solo, "it differs"
 
     async def streamed(self, case: Json, solo: Json, pause: float = 0) -> None:
         events = []
@@ -169,7 +188,7 @@ async def run(url: str, clients: int, seconds: float) -> dict[str, bool]:
         base_url=url, limits=limits, timeout=HANG_SECONDS, trust_env=False
     ) as http:
         soak, megabytes = Soak(http), []
-        soak.solo = [await soak.post("/generate", case) for case in CASES]
+        await soak.take_solo_answers()
         until = time.monotonic() + seconds
         crowd = asyncio.gather(*(soak.client(until) for _ in range(clients)))
         while time.monotonic() < until:
@@ -197,14 +216,15 @@ async def run(url: str, clients: int, seconds: float) -> dict[str, bool]:
 
 
 def main(
-    model: str = "distilbert/distilgpt2",
+    model: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
     minutes: float = 10,
     clients: int = 200,
-    kv_cache_mb: int = 24,
+    kv_cache_mb: Annotated[int, typer.Option(help="For each model.")] = 24,
     threads: int = 1,
 ) -> None:
-    command = [sys.executable, "-m", "inkstream_cli", "serve", model, "--host=127.0.0.1"]
-    command += ["--port=0", "--max-queue=96", f"--kv-cache-mb={kv_cache_mb}"]
+    models = model or ["distilbert/distilgpt2"]
+    command = [sys.executable, "-m", "inkstream_cli", "serve", *models, "--host=127.0.0.1"]
+    command += ["--port=0", "--max-queue=96", f"--kv-cache-mb={kv_cache_mb * len(models)}"]
     command += [f"--threads={threads}"]
     with NamedTemporaryFile() as file, subprocess.Popen(command, stderr=file) as server:
         log = Path(file.name)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 COMMANDS = {
-    "serve": "Serve a model over HTTP.",
+    "serve": "Serve one model or several over HTTP.",
     "chat": "Talk to a model in the terminal.",
     "generate": "Continue a prompt, or answer it. No server is needed.",
     "batch": "Answer each line of a JSONL file. No server is needed.",
