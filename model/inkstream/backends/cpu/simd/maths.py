@@ -86,10 +86,11 @@ def tanh_gelu(x: Vector) -> Vector:
 
 @inlined
 def exact_gelu(x: Vector) -> Vector:
-    """With the normal distribution's tail from Abramowitz and Stegun, 26.2.17."""
-    t = 1.0 / multiply_add(magnitude(x), 0.2316419, 1.0)
-    series = multiply_add(t, 1.330274429, -1.821255978)
-    for coefficient in (1.781477937, -0.356563782, 0.319381530):
-        series = multiply_add(series, t, coefficient)
-    tail = series * t * exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return x * where(x > 0.0, 1.0 - tail, tail)
+    """With the normal distribution's tail from Abramowitz and Stegun, 26.2.19: within 1e-6."""
+    size = magnitude(x)
+    root = multiply_add(size, 0.0000053830, 0.0000488906)
+    for coefficient in (0.0000380036, 0.0032776263, 0.0211410061, 0.0498673470, 1.0):
+        root = multiply_add(root, size, coefficient)
+    for _ in range(4):
+        root = root * root  # far from 0 it overflows, and the tail is 0
+    return multiply_add(size / root, -0.5, where(x < 0.0, 0.0, x))
