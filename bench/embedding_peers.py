@@ -38,7 +38,8 @@ def onnxruntime(model: str, tokenizer_file: str) -> Embed:
 
     def embed(texts: list[str], batch_size: int) -> Any:
         encoded = [each.ids for each in tokenizer.encode_batch_fast(texts)]
-        order, vectors = sorted(range(len(texts)), key=lambda index: -len(encoded[index])), {}
+        order = sorted(range(len(texts)), key=lambda index: -len(encoded[index]))
+        vectors: dict[int, Any] = {}
         for first in range(0, len(order), batch_size):
             batch = order[first : first + batch_size]
             ids, mask, types = np.zeros((3, len(batch), len(encoded[batch[0]])), np.int64)

@@ -89,7 +89,9 @@ def contenders(peers: Path) -> dict[str, Callable[[], AbstractContextManager[Tim
 
     return {
         ORACLE: partial(_library, [sys.executable, script, "sentence_transformers", MODEL]),
-        "ONNX Runtime": partial(_library, [peers / "venv/bin/python", script, "onnxruntime", *onnx]),
+        "ONNX Runtime": partial(
+            _library, [peers / "venv/bin/python", script, "onnxruntime", *onnx]
+        ),
         "llama-server F16": partial(_servers, llama("F16")),
         "llama-server Q8_0": partial(_servers, llama("Q8_0")),
         "Inkstream 16": partial(_servers, {"": serve}),
@@ -157,7 +159,9 @@ def main(
     loads = workloads(text, texts)
     timings: dict[tuple[str, str], list[Timing]] = defaultdict(list)
     with ExitStack() as stack:
-        starts = {name: each for name, each in contenders(peers).items() if name in (only or [name])}
+        starts = {
+            name: each for name, each in contenders(peers).items() if name in (only or [name])
+        }
         running = {name: stack.enter_context(start()) for name, start in starts.items()}
         best = {}
         for name, timers in running.items():
@@ -178,7 +182,9 @@ def main(
         if ORACLE in running:
             own, oracle = (timings[each, "bulk"][0].vectors for each in (name, ORACLE))
             cosine = f"{(own.astype(float) * oracle).sum(axis=1).min():.6f}"
-        print(f"| {name} | {texts / bulk:.0f} | {texts / calls:.0f} | {1000 * one:.1f} | {cosine} |")
+        print(
+            f"| {name} | {texts / bulk:.0f} | {texts / calls:.0f} | {1000 * one:.1f} | {cosine} |"
+        )
     print(*(f"{' '.join(key)}: {each}" for key, each in best.items() if each), sep="; ")
 
 

@@ -9,9 +9,17 @@ import torch
 
 from inkstream import LanguageModel, load
 from inkstream.backends.choice import create_backend
+from inkstream.backends.cost import StepCost
+from inkstream.backends.cpu import speculation
 from inkstream.embedding import EmbedOptions
 from inkstream.engine.engine import Engine
-from inkstream.errors import ContextLengthError, EngineError, QueueFullError, RequestError
+from inkstream.errors import (
+    ContextLengthError,
+    DeviceError,
+    EngineError,
+    QueueFullError,
+    RequestError,
+)
 from inkstream.language_model import ModelCard
 from inkstream.text.tokenizer import Tokenizer
 from tests.support.backends import Watched, assert_close
@@ -39,8 +47,8 @@ def embedder(kind="bert", wrap=Watched, max_queue=None, change=dict, **settings)
 class Gated(Watched):
     """Each step waits for a permit."""
 
-    def __init__(self, backend):
-        super().__init__(backend)
+    def __init__(self, backend, **capacity):
+        super().__init__(backend, **capacity)
         self.permits, self.waiting = threading.Semaphore(0), threading.Event()
 
     def launch(self, step):
@@ -150,6 +158,29 @@ def test_a_model_refuses_the_other_job(model):
         assert refusal.value.param == "model"
     with tiny_model() as writer, pytest.raises(RequestError, match="cannot embed"):
         writer.embed(["Hello"])
+
+
+def test_it_has_no_precision_4_and_makes_no_draft(monkeypatch):
+    with pytest.raises(DeviceError, match="an embedding model has no precision 4"):
+        embedder(device="cpu", precision=4)
+    monkeypatch.setattr(speculation, "CACHED_BYTES", 0)  # as if the model were large
+    with embedder("qwen3", device="cpu") as model:
+        assert model.engine.backend.speculation is None
+
+
+@pytest.mark.parametrize(("row_cost", "stuck"), [(1, True), (10**12, False)])
+def test_a_text_far_beyond_a_steps_budget_runs_whole_and_is_given_time(
+    monkeypatch, row_cost, stuck
+):
+    monkeypatch.setattr("inkstream.engine.engine.STUCK_AFTER_SECONDS", 1e-9)
+    cost = StepCost(budget=10, row=row_cost)
+    with embedder(wrap=lambda backend: Gated(backend, cost=cost)) as model:
+        backend, future = model.engine.backend, model.embedder.submit(TEXTS[:1] * 2, PLAIN)
+        assert backend.waiting.wait(30)
+        assert model.engine.stuck == stuck
+        backend.permits.release(2)
+        future.result()
+        assert backend.steps == [[LIMIT], [LIMIT]]
 
 
 def test_a_large_call_takes_few_places_and_can_be_cancelled():

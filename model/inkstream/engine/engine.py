@@ -33,6 +33,8 @@ from inkstream.text.tokenizer import Tokenizer
 logger = logging.getLogger(__name__)
 
 STUCK_AFTER_SECONDS = 120.0
+BUDGETS_IN_TIME = 100
+"""A step of this many budgets ends well within that. An encoder's longest text may take more."""
 EMBEDDING_SHARE = 4
 """A call's texts take at most one part in this many of the batch. That fills a step."""
 
@@ -67,6 +69,8 @@ class Engine:
         self._stop_reason: str | None = None
         self._changed: SimpleQueue[_Request | None] = SimpleQueue()  # new or ended; None stops
         self._step_began: float | None = None
+        cost, whole = backend.capacity.cost, backend.capacity.whole_spans * backend.context
+        self._patience = max(1.0, cost.of_span(whole, whole, 0) / cost.budget / BUDGETS_IN_TIME)
         self._thread = threading.Thread(target=self._run, name="inkstream-engine", daemon=True)
         self._thread.start()
 
@@ -136,7 +140,7 @@ class Engine:
     @property
     def stuck(self) -> bool:
         began = self._step_began
-        return began is not None and time.monotonic() - began > STUCK_AFTER_SECONDS
+        return began is not None and time.monotonic() - began > STUCK_AFTER_SECONDS * self._patience
 
     def abandon(self) -> None:
         """Give up on a stuck step: log where it stands, and fail every request."""
