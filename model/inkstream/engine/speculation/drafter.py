@@ -21,6 +21,8 @@ MOST_ROWS = 16
 """Beyond this many, a step is bound by arithmetic, and a draft costs as much as a token."""
 DOUBTFUL = 0.2
 """The copy goes on without a sequence whose drafts have a lower chance."""
+PLAIN_ROUNDS = (10, 20, 40, 100)
+"""These, and every multiple of the last, have no drafts, to show what a step takes without."""
 LATER_DRAFTS = 2
 """About how many tokens hang on a draft, itself included."""
 
@@ -32,6 +34,7 @@ class Drafter:
         self._most_rows = min(MOST_ROWS, backend.capacity.max_rows)
         self._pace = Pace(backend.capacity.cost, speculation.exact, speculation.copy)
         self._odds = Odds()
+        self._rounds = 0
         self._branches: dict[Sequence, Branch] = {}
         self._verifying: list[float] = []  # the seconds of the coming step, by its count of drafts
 
@@ -39,6 +42,9 @@ class Drafter:
         """Give the running sequences their drafts, if the coming step has room for any."""
         running, speculation = self._scheduler.running, self.speculation
         if not 0 < len(running) <= self._most_rows // 2 or not self._scheduler.has_slack:
+            return
+        self._rounds += 1
+        if self._rounds in PLAIN_ROUNDS or self._rounds % PLAIN_ROUNDS[-1] == 0:
             return
         most = min(MOST_DRAFTS, self._most_rows // len(running) - 1)
         batch = [self._begin(requests[sequence], most) for sequence in running]

@@ -23,12 +23,14 @@ class Weights(IntEnum):
 ARITHMETIC, ATTENTION, PARTS = 2, 3, 4
 
 FIRST_DOUBT = np.eye(PARTS) + 1
-DRIFT = 0.004**2 * np.eye(PARTS) + 0.05**2
+DRIFT = 0.006**2 * np.eye(PARTS) + 0.08**2
 NOISE = 0.15**2
-"""Variances: of the count, of the machine from one step to the next, and of one timing."""
+"""Variances: of the count, of the machine between two timings, and of one timing."""
 MOST_DEVIATIONS = 3
 """A step that was interrupted says little about the next."""
-FORGETTING = 0.001
+STRIDE = 8
+"""Learning takes 2% of a short step. So a step is passed over if one of its size was this recent."""
+FORGETTING = 0.002
 """A part that is not being timed drifts back to its count, so that it is tried again."""
 
 
@@ -40,6 +42,8 @@ class Pace:
         self._logs, self._doubt = np.zeros(PARTS), FIRST_DOUBT
         self._seconds: list[float] = []  # of each part's unit, once a step has been timed
         self._span = self._row = 0.0
+        self._steps = 0
+        self._due: dict[tuple[Weights, int], int] = {}
 
     def set_batch(self, positions: list[int]) -> None:
         """Note what attention costs a span and a row, on average over these sequences."""
@@ -56,9 +60,15 @@ class Pace:
 
     def learn(self, weights: Weights, step: Step, seconds: float) -> None:
         cost, spans = self._cost, [(span.start, len(span.tokens)) for span in step.spans]
+        all_rows = sum(rows for _, rows in spans)
+        size = weights, all_rows.bit_length()
+        self._steps += 1
+        if self._steps < self._due.get(size, 0):
+            return
+        self._due[size] = self._steps + min(STRIDE, self._steps // STRIDE)
         reading, arithmetic, attention = self._parts(
             weights,
-            sum(rows for _, rows in spans) * cost.row + len(step.draws) * cost.draw,
+            all_rows * cost.row + len(step.draws) * cost.draw,
             sum(self._attention(start + rows // 2, rows) for start, rows in spans),
         )
         products = math.hypot(reading, arithmetic)
