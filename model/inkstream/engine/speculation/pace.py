@@ -29,7 +29,7 @@ NOISE = 0.15**2
 MOST_DEVIATIONS = 3
 """A step that was interrupted says little about the next."""
 STRIDE = 8
-"""Learning takes 2% of a short step. So a step is passed over if one of its size was this recent."""
+"""Learning takes 2% of a short step, so each size of step is timed once in this many steps."""
 FORGETTING = 0.002
 """A part that is not being timed drifts back to its count, so that it is tried again."""
 
