@@ -5,10 +5,13 @@ import shutil
 
 import numpy as np
 import pytest
+import transformers
 from sentence_transformers import SentenceTransformer
+from tokenizers import pre_tokenizers
 
 from inkstream import load
 from inkstream.checkpoints.checkpoint import read_checkpoint
+from inkstream.checkpoints.tokenizer import read_tokenizer
 from inkstream.errors import CheckpointError
 from tests.support.checkpoints import REMOVED, edit_json
 from tests.support.embedding import POOLING, save_embedder
@@ -148,3 +151,31 @@ def _with_module(kind):
 def test_what_would_change_a_vector_is_refused_by_name(edited, kind, changes, message):
     with pytest.raises(CheckpointError, match=message):
         read_checkpoint(edited(kind, changes))
+
+
+def _wordpiece():
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "Cafe", "cafe", "café", "Café", "##s"]
+    return transformers.BertTokenizer({piece: index for index, piece in enumerate(pieces)})
+
+
+def _unigram():
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁Café", "s", "<mask>"]
+    tokenizer = transformers.XLMRobertaTokenizer([(piece, -1.0) for piece in pieces])
+    tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()  # as in older files
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    ("make", "settings"),
+    [
+        (_wordpiece, {}),
+        (_wordpiece, {"do_lower_case": False}),
+        (_wordpiece, {"strip_accents": False}),
+        (_unigram, {}),
+    ],
+)
+def test_a_tokenizers_class_overrides_its_file_as_in_transformers(edited, make, settings):
+    make().save_pretrained(folder := edited("bert", {}))
+    edit_json(folder / "tokenizer_config.json", **settings)
+    text, oracle = " Cafés  Café\n", transformers.AutoTokenizer.from_pretrained(folder)
+    assert read_tokenizer(folder).encode(text) == oracle(text)["input_ids"]

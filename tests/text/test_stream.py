@@ -138,8 +138,8 @@ def test_every_token_has_the_text_that_its_tokenizer_decodes(tokenizer):
 
 def test_a_tokenizer_whose_bytes_are_unknown_is_refused():
     raw = tokenizers.Tokenizer(tokenizers.models.WordPiece({"a": 0}))
-    raw.pre_tokenizer, raw.decoder = pre_tokenizers.Whitespace(), decoders.WordPiece()
-    with pytest.raises(CheckpointError, match="WordPiece"):
+    raw.pre_tokenizer, raw.decoder = pre_tokenizers.Whitespace(), decoders.BPEDecoder()
+    with pytest.raises(CheckpointError, match="BPEDecoder"):
         Tokenizer(raw, 1)
 
 
