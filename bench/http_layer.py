@@ -72,6 +72,8 @@ class StandInEngine(Engine):
 
 def empty_backend() -> Backend:
     def launch(step: Step) -> Any:
+        assert step.make_draws
+        step.make_draws()
         drawn = [Drawn(TOKEN.id)] * len(step.draws)
         return lambda: drawn
 

@@ -6,6 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 
 from inkstream.sampling.draw import ADJUSTMENT, NO_TOKEN, Draw
 from inkstream.sampling.noise import noise_key
@@ -93,7 +94,7 @@ def test_mixed_draws_give_what_the_reference_sampler_gives(sample, width, vocabu
     ],
 )
 def test_edges(sample, row, fields, possible):
-    draws = [Draw(len(row), 1.0, key=key)._replace(**fields) for key in KEYS[:128]]
+    draws = [replace(Draw(len(row), 1.0, key=key), **fields) for key in KEYS[:128]]
     assert {drawn.token for drawn in sample(row, draws)} == possible
 
 

@@ -45,7 +45,7 @@ class LateBackend:
     def __init__(self, model=checksum, pages=16):
         self.capacity = Capacity(max_batch=3, chunk_tokens=24)
         self.pages = pages
-        self.events = []
+        self.events, self.draws = [], []
         self._model = model
         self._slots = {}
         self._queue = deque()
@@ -54,8 +54,10 @@ class LateBackend:
     def launch(self, step):
         self.events.append("launch")
         drawn = []
-        spans = [(tokens, start, list(pages)) for tokens, start, pages, _ in step.spans]
+        spans = [(span.tokens, span.start, list(span.pages)) for span in step.spans]
         self._queue.append((spans, step.drawn_rows, drawn))
+        step.make_draws()
+        self.draws += step.draws
 
         def wait():
             self.events.append("wait")
@@ -104,11 +106,12 @@ def test_a_step_is_launched_before_the_one_before_it_is_delivered():
     assert ids(request) == continuation([1, 2], 3)
 
 
-def test_a_step_whose_token_the_next_draw_needs_is_not_overlapped():
+def test_a_draw_that_needs_the_token_before_it_has_it_and_is_overlapped_too():
     loop = StepLoop(backend := LateBackend())
-    start(loop, [1, 2], max_new_tokens=3, frequency_penalty=1.0)
+    request = start(loop, [1, 2], max_new_tokens=3, frequency_penalty=1.0)
     drain(loop)
-    assert backend.events == ["launch", "wait"] * 3
+    assert backend.events == ["launch", "launch", "wait", "launch", "wait", "wait"]
+    assert backend.draws[-1].adjustments["token"].tolist() == ids(request)[:2]
 
 
 @pytest.mark.parametrize("last", [END_OF_TEXT, NO_TOKEN], ids=["end-of-text", "no-token"])

@@ -43,7 +43,8 @@ class Overlapped(Watched):
             span._replace(tokens=[each if each >= 0 else self._drawn[each] for each in span.tokens])
             for span in step.spans
         ]
-        results = super().launch(step._replace(spans=spans))
+        step.make_draws()
+        results = super().launch(step._replace(spans=spans, make_draws=None))
         self._drawn = {pending_token(index): each.token for index, each in enumerate(results())}
         return results
 

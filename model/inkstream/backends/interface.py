@@ -61,6 +61,9 @@ class Step(NamedTuple):
     """One for each of `drawn_rows`. Their arrays change once `launch` returns."""
     copies: Sequence[PageCopy] = ()
     """Made in order, before anything else."""
+    make_draws: Callable[[], None] | None = None
+    """Fills in `draws`, and may wait for the step before. Only an asynchronous back end gets one,
+    and calls it within `launch`, once it has queued the pass and has no more use for `spans`."""
 
 
 @dataclass(frozen=True)

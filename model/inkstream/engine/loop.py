@@ -1,7 +1,8 @@
 """The step loop: schedule, run, deliver. One thread owns it, and it never waits for a client.
 
-On an asynchronous back end, step N + 1 is launched before step N is delivered, so that the
-device works while the host does. An error in one request's own code fails that request alone.
+On an asynchronous back end, step N is delivered while the device runs the pass of step N + 1,
+whose draws are made only then. So even a draw that needs the token before it holds nothing up.
+An error in one request's own code fails that request alone.
 """
 
 import time
@@ -26,7 +27,6 @@ class _Launched(NamedTuple):
     targets: list[Target]
     draws: list[Draw]
     results: Callable[[], list[Drawn]]
-    blocks_next_step: bool
 
 
 class StepLoop:
@@ -64,12 +64,11 @@ class StepLoop:
             request.close()
 
     def step(self) -> None:
-        previous, self._in_flight = self._in_flight, self._launch()
-        if previous:
-            self._deliver(previous)
-        if self._in_flight and self._in_flight.blocks_next_step:
-            self._deliver(self._in_flight)
-            self._in_flight = None
+        launched = self._launch()
+        self._deliver()  # unless the launch has done it
+        self._in_flight = launched
+        if not self._backend.asynchronous:
+            self._deliver()
 
     def _launch(self) -> _Launched | None:
         if self._drafter:  # only a model that generates has one
@@ -77,21 +76,29 @@ class StepLoop:
         plan = self.scheduler.schedule()
         if not plan.spans:
             return None
-        blocks_next_step = not self._backend.asynchronous or any(
-            self._requests[target.sequence].needs_last_token for target in plan.targets
-        )
-        rows = [target.row for target in plan.targets]
-        step = Step(plan.spans, rows, [self._draw(target) for target in plan.targets], plan.copies)
+        draws: list[Draw] = []
+
+        def make_draws() -> None:
+            self._deliver()
+            draws.extend([self._draw(target) for target in plan.targets])
+
+        step = Step(plan.spans, [target.row for target in plan.targets], draws, plan.copies)
+        if self._backend.asynchronous:
+            step = step._replace(make_draws=make_draws)
+        else:
+            make_draws()
         self.steps += 1
         self.meter.batch.add(len(plan.spans))
         began = time.perf_counter()
         results = self._backend.launch(step)
         if self._drafter:
             self._drafter.time_step(step, time.perf_counter() - began)
-        return _Launched(plan.targets, step.draws, results, blocks_next_step)
+        return _Launched(plan.targets, draws, results)
 
     def _draw(self, target: Target) -> Draw:
-        sequence, request = target.sequence, self._requests[target.sequence]
+        sequence, request = target.sequence, self._requests.get(target.sequence)
+        if request is None:
+            return _UNWANTED  # it has ended since the step was planned
         if sequence.drafts and target.place > len(sequence.tokens):
             self.meter.drafted_tokens += 1
             if request.needs_last_token:
@@ -102,31 +109,34 @@ class StepLoop:
             request.fail(_without_locals(error))
             return _UNWANTED
 
-    def _deliver(self, launched: _Launched) -> None:
-        results, now = launched.results(), time.monotonic()
-        for index, (target, drawn) in enumerate(zip(launched.targets, results, strict=True)):
-            sequence, place, _ = target
+    def _deliver(self) -> None:
+        """Wait for any step that is in flight, and give each request its results."""
+        launched, self._in_flight = self._in_flight, None
+        if launched is None:
+            return
+        results, now, drafter = launched.results(), time.monotonic(), self._drafter
+        for index, target in enumerate(launched.targets):
+            sequence, place, drawn = target.sequence, target.place, results[index]
             request = self._requests.get(sequence)
             if request is None:
                 continue  # it has ended
-            deferred = launched.draws[index] is _UNWANTED
-            if place >= sequence.length:  # this draw followed a wrong draft
-                if self._drafter and not deferred:
-                    self._drafter.hint(sequence, place, drawn.token)
+            if drafter and place >= sequence.length:  # this draw followed a wrong draft
+                if launched.draws[index] is not _UNWANTED:
+                    drafter.hint(sequence, place, drawn.token)
                 continue
             try:
-                if not request.future.done():
-                    if self._drafter:
-                        if deferred:
-                            drawn = self._drafter.speculation.redraw(index, request.draw(place))
-                        self._drafter.learn(sequence, place, drawn.token)
+                if not request.has_ended():
+                    if drafter:
+                        if launched.draws[index] is _UNWANTED:
+                            drawn = drafter.speculation.redraw(index, request.draw(place))
+                        drafter.learn(sequence, place, drawn.token)
                         self.meter.accepted_drafts += sequence.drafts[:1] == [drawn.token]
                     if stopwatch := self._stopwatches.get(sequence):
                         stopwatch.lap(place, now)
                     request.accept(place, drawn)
             except Exception as error:
                 request.fail(_without_locals(error))
-            if request.future.done():
+            if request.has_ended():
                 self.remove(request)
 
 

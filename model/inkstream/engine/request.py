@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass
+from threading import Event
 from typing import Generic, NamedTuple, TypeVar
 
 from inkstream.engine.sequence import Sequence
@@ -64,6 +65,10 @@ class BaseRequest(ABC, Generic[Result]):
 
     def __init__(self, sequence: Sequence) -> None:
         self.future: Future[Result] = Future()
+        ended = Event()
+        self.future.add_done_callback(lambda _: ended.set())
+        self.has_ended = ended.is_set
+        """Like `future.done`, but it takes no lock: it is asked twice for every token."""
         self.sequence = sequence
         self.prompt_tokens = len(sequence.tokens)
         self.needs_last_token = False
@@ -131,7 +136,7 @@ class Request(BaseRequest[Completion]):
         if place < self.prompt_tokens:
             alternatives, forced = self._options.logprobs or 0, self.sequence.tokens[place]
             return Draw(self.tokenizer.size, logprobs=alternatives, forced=forced)
-        return self.sampler.draw(place - self.prompt_tokens)
+        return (self._sampler or self.sampler).draw(place - self.prompt_tokens)
 
     def accept(self, place: int, drawn: Drawn) -> None:
         if drawn.token == NO_TOKEN:
@@ -145,7 +150,7 @@ class Request(BaseRequest[Completion]):
             self.finish("length")
 
     def finish(self, reason: FinishReason) -> None:
-        text = "".join(token.text for token in self._tokens)
+        text = "".join([token.text for token in self._tokens])
         usage = Usage(self.prompt_tokens, len(self._tokens), self.sequence.cached_tokens or 0)
         fields, stop = (text, self._tokens, reason, self._seed, usage), self._text.stop_string
         self._succeed(Stopped(*fields, stop) if stop else Completion(*fields))
@@ -154,15 +159,17 @@ class Request(BaseRequest[Completion]):
         self._sampler = None
 
     def _accept_sampled(self, place: int, drawn: Drawn) -> None:
-        options, tokenizer, sampler = self._options, self.tokenizer, self.sampler
-        self.sequence.settle(drawn.token)
-        sampler.accept(drawn.token)
-        at_end, complete = drawn.token in self.rules.endings, sampler.complete
-        at_limit = place + 1 == self.sequence.limit
-        data, hidden = tokenizer.token_bytes(drawn.token), ""
-        if at_end or (options.skip_special_tokens and drawn.token in tokenizer.special_tokens):
-            data, hidden = b"", tokenizer.piece(drawn.token)
-        may_stop = len(self._tokens) >= options.min_new_tokens
+        rules, tokenizer, token_id = self.rules, self.tokenizer, drawn.token
+        self.sequence.settle(token_id)
+        complete = False
+        if self.needs_last_token:
+            self.sampler.accept(token_id)
+            complete = self.sampler.complete
+        at_end, at_limit = token_id in rules.endings, place + 1 == self.sequence.limit
+        data, hidden = tokenizer.token_bytes(token_id), ""
+        if at_end or (token_id in tokenizer.special_tokens and self._options.skip_special_tokens):
+            data, hidden = b"", tokenizer.piece(token_id)
+        may_stop = len(self._tokens) >= rules.min_new_tokens
         text = self._text.push(data, at_end or at_limit or complete, hidden, may_stop)
         token = self._token(drawn, text)
         self._tokens.append(token)
@@ -170,7 +177,7 @@ class Request(BaseRequest[Completion]):
         if self._text.stopped or declined:
             self.finish("stop")
         elif at_end:
-            self.finish("eos" if drawn.token in self.rules.end_tokens else "stop")
+            self.finish("eos" if token_id in rules.end_tokens else "stop")
         elif complete:
             self.finish("stop")
         elif at_limit:

@@ -6,9 +6,8 @@ and `mask`, filters by top-k, top-p and min-p, and takes the token with the larg
 noise is a hash of `key` and the token's id, it depends on nothing else in the batch.
 """
 
-from typing import NamedTuple
-
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 ADJUSTMENT = np.dtype([("token", np.int32), ("penalty", np.float32), ("shift", np.float32)])
@@ -18,7 +17,8 @@ NO_TOKEN = -1
 """Drawn when the logits are not finite numbers."""
 
 
-class Draw(NamedTuple):
+# What is made for every token is a `Struct`, which costs a fifth of a named tuple.
+class Draw(Struct, frozen=True, gc=False):
     vocabulary: int
     """Only ids below this are drawn or reported: a model may have more rows than tokens."""
     temperature: float = 0.0
@@ -37,7 +37,7 @@ class Draw(NamedTuple):
     """Report on this token instead of drawing one."""
 
 
-class Drawn(NamedTuple):
+class Drawn(Struct, frozen=True, gc=False):
     token: int
     logprob: float | None = None
     alternatives: list[tuple[int, float]] | None = None

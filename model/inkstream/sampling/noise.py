@@ -10,11 +10,15 @@ SCRAMBLE_FIRST = 0x7FEB352D  # the multipliers of Chris Wellons' "lowbias32" int
 SCRAMBLE_SECOND = 0x846CA68B
 UNIFORM_BITS = 23  # with half a step added, still exact in float32 and never 0 or 1
 
+_COUNTER = struct.Struct("<3Q")
+_BLANK_HASH = hashlib.blake2b(digest_size=8)  # copying one is quicker than making one
+
 
 def noise_key(seed: int, choice: int, generated: int) -> int:
     """64 bits for the token that follows `generated` others in one choice of one request."""
-    counter = struct.pack("<3Q", seed % 2**64, choice, generated)
-    return int.from_bytes(hashlib.blake2b(counter, digest_size=8).digest())
+    hashed = _BLANK_HASH.copy()
+    hashed.update(_COUNTER.pack(seed % 2**64, choice, generated))
+    return int.from_bytes(hashed.digest())
 
 
 def _scramble(bits: NDArray[np.uint32]) -> NDArray[np.uint32]:

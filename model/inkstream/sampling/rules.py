@@ -38,6 +38,10 @@ class SamplingRules:
         self.constraint = constraint
         greedy = options.temperature < GREEDY_BELOW
         self.temperature = 0.0 if greedy else min(options.temperature, FLAT_ABOVE)
+        self.top_k = options.top_k if options.top_k < vocabulary else 0
+        # A pydantic model's fields are slow to read for every token.
+        self.top_p, self.min_p, self.logprobs = options.top_p, options.min_p, options.logprobs
+        self.min_new_tokens = options.min_new_tokens
         self.biases = np.array([(token, 1, shift) for token, shift in bias.items()], ADJUSTMENT)
         self.end_tokens = frozenset(() if options.ignore_eos else end_tokens)
         self.endings = self.end_tokens.union(stop_tokens)
@@ -68,17 +72,18 @@ class Sampler:
 
     def draw(self, generated: int) -> Draw:
         """The draw for the token that follows `generated` new ones."""
-        rules, options = self._rules, self._rules.options
+        rules = self._rules
+        may_mask = rules.needs_last_token or generated < rules.min_new_tokens
         return Draw(
             rules.vocabulary,
             rules.temperature,
-            options.top_k if options.top_k < rules.vocabulary else 0,
-            options.top_p,
-            options.min_p,
+            rules.top_k,
+            rules.top_p,
+            rules.min_p,
             noise_key(self._seed, self._choice, generated),
-            options.logprobs,
+            rules.logprobs,
             self._penalties.table() if self._penalties else self._biases,
-            self._mask(generated),
+            self._mask(generated) if may_mask else None,
         )
 
     def accept(self, token: int) -> None:

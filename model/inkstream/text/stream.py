@@ -15,7 +15,7 @@ class TextStream:
         self.stop_string = ""
         """The one that did: the first to begin, and of those the shortest."""
         self._stops = sorted(stops)
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._undecoded = b""
         self._held = ""
         # The end of the text with its hidden tokens left in, and for each character of that, how
         # many shown ones came before it. It is empty unless a hidden token is near.
@@ -27,7 +27,9 @@ class TextStream:
 
         `hidden` is the text of a token that is not shown. A stop string matches with or without it.
         """
-        new = self._decoder.decode(data, last)
+        data = self._undecoded + data
+        new, decoded = codecs.utf_8_decode(data, "replace", last)
+        self._undecoded = data[decoded:]
         if not self._stops:
             return new
         held, text = len(self._held), self._held + new

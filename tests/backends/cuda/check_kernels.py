@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 from torch.nn.functional import linear
 
 from inkstream import GenerateOptions, generate
@@ -55,9 +56,9 @@ class Bench:
         self.ops = Operations(self.gpu, spec_of(config), Capacity(4, chunk_tokens=124), tuning)
         draws, extras = pack_draws(step)
         self._extras = np.frombuffer(extras, np.int32)
-        bucket, words = messages.pack_inputs(
-            step.spans, self.ops.block_rows, draws, self._extras.ctypes.data
-        )
+        records = messages.pack_records(draws, self._extras.ctypes.data)
+        self.ops.draws[: len(records)] = records
+        bucket, words = messages.pack_inputs(step.spans, step.drawn_rows, self.ops.block_rows)
         self.ops.inputs[: len(words)] = words
         self.ops.select(bucket)
 
@@ -240,7 +241,7 @@ def test_slices_race_apart_when_there_is_no_top_k(filters):
     mask = np.full(3 * SAMPLER_TILE // 32, 2**32 - 1, np.uint32)
     mask[: SAMPLER_TILE // 32] = 0  # a slice with no runner
     draws = [Draw(width, 0.9, key=noise_key(0, 0, each), **filters) for each in range(4)]
-    assert_draws_match(row, [*draws, draws[0]._replace(mask=mask)])
+    assert_draws_match(row, [*draws, structs.replace(draws[0], mask=mask)])
 
 
 def test_more_groups_and_adjustments_than_fit_one_tile():
@@ -269,13 +270,15 @@ def test_more_groups_and_adjustments_than_fit_one_tile():
 )
 def test_draws_at_the_edges(row, fields):
     draws = [Draw(len(row), 1.0, key=noise_key(0, 0, each)) for each in range(2)]
-    assert_draws_match(row, [draw._replace(**fields) for draw in draws])
+    assert_draws_match(row, [structs.replace(draw, **fields) for draw in draws])
 
 
 def test_the_engine_overlaps_steps_and_gets_the_modules_tokens():
     module, prompts = random_gpt(ONE_LAYER), [random_ids(2, seed=1), random_ids(3, seed=2)]
     options = [
-        GenerateOptions(max_new_tokens=2, temperature=0, logit_bias={5: 100.0}),
+        GenerateOptions(
+            max_new_tokens=3, temperature=0, logit_bias={5: 100.0}, no_repeat_ngram_size=2
+        ),
         GenerateOptions(max_new_tokens=4, temperature=0.8, top_k=40, seed=7, ignore_eos=True),
     ]
     with model_on(backend_for(module)) as model:  # built on this thread, and run on another

@@ -1,4 +1,4 @@
-"""The tuned GPU back end: float16 weights, float32 sums, and a whole step in one CUDA graph.
+"""The tuned GPU back end: float16 weights, float32 sums, and steps that replay CUDA graphs.
 
 `operations` turns the inference pass into launches of `kernels`, which `backend` records once for
 each bucket of step sizes. `messages` is what crosses the bus, and `gpu` holds every call to CUDA:

@@ -1,4 +1,4 @@
-"""What goes to the device in a step: one array of 32-bit words.
+"""What goes to the device in a step: an array of 32-bit words for the pass, then the draws.
 
 A graph fixes the addresses and the grids of its kernels. So each bucket has its own layout of the
 same array, and kernels read from it how many rows are real and leave the others alone.
@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from inkstream.backends.interface import Span
-from inkstream.backends.packed_draws import DRAW_FIELDS
 
 Part = TypeVar("Part")
 
+HEAD_WORDS = 4
+"""Before the draws' records comes the address of their extras."""
 FEWEST_ROWS = 16
 FEWEST_FOR_LARGE_BLOCKS = 64
 """A bucket of fewer rows has only small blocks, which saves a launch in each layer."""
@@ -41,7 +42,6 @@ class Inputs(NamedTuple, Generic[Part]):
     small_block_count: Part
     large_block_count: Part
     draw_count: Part
-    extras_address: Part
     tokens: Part
     positions: Part
     stops: Part
@@ -51,14 +51,14 @@ class Inputs(NamedTuple, Generic[Part]):
     small_blocks: Part
     large_blocks: Part
     """The first row of each block. Its rows are of one span, and attend together."""
-    draws: Part
+    drawn_rows: Part
     pages: Part
 
 
 @cache
 def layout(rows: int) -> Inputs[slice]:
     # Triton compiles a kernel anew for an address that does not divide by 16 bytes.
-    sizes = [*[4] * 5, *[rows] * 6, rows * len(DRAW_FIELDS)]
+    sizes = [4 if name.endswith("_count") else rows for name in Inputs._fields[:-1]]
     bounds = [0, *accumulate(sizes), None]
     return Inputs(*(slice(start, stop) for start, stop in pairwise(bounds)))
 
@@ -72,7 +72,7 @@ def all_buckets(max_rows: int, context: int) -> list[Bucket]:
 
 
 def pack_inputs(
-    spans: list[Span], block_rows: tuple[int, int], draws: bytearray, extras_address: int
+    spans: list[Span], drawn_rows: list[int], block_rows: tuple[int, int]
 ) -> tuple[Bucket, Tensor]:
     """`block_rows` is the most rows in a small block, and in a large one."""
     tokens, starts, tables, states = zip(*spans, strict=True)
@@ -97,15 +97,14 @@ def pack_inputs(
         row_count=[len(span_of)],
         small_block_count=[len(small_blocks)],
         large_block_count=[len(large_blocks)],
-        draw_count=[len(draws) // (4 * len(DRAW_FIELDS))],
-        extras_address=np.array([extras_address], np.uint64).view(np.int32),
+        draw_count=[len(drawn_rows)],
         tokens=list(chain.from_iterable(tokens)),
         positions=(stops - lengths)[span_of] + offsets,
         stops=stops[span_of],
         block_tables=np.array(table_starts)[span_of],
         small_blocks=small_blocks,
         large_blocks=large_blocks,
-        draws=np.frombuffer(draws, np.int32),
+        drawn_rows=drawn_rows,
         pages=np.frombuffer(pages, np.int32),
     )
     places = layout(bucket.rows)
@@ -113,3 +112,8 @@ def pack_inputs(
     for place, content in zip(places, contents, strict=True):
         words[place.start : place.start + len(content)] = content
     return bucket, torch.from_numpy(words)
+
+
+def pack_records(records: bytearray, extras_address: int) -> Tensor:
+    head = bytearray(extras_address.to_bytes(4 * HEAD_WORDS, "little"))
+    return torch.frombuffer(head + records, dtype=torch.int32)

@@ -16,6 +16,7 @@ from inkstream.backends.cuda.gpu import Gpu
 from inkstream.backends.cuda.kernels import attention, products, recurrence, rows, sampler
 from inkstream.backends.cuda.messages import (
     FEWEST_FOR_LARGE_BLOCKS,
+    HEAD_WORDS,
     SEGMENT,
     Bucket,
     Inputs,
@@ -25,7 +26,7 @@ from inkstream.backends.cuda.messages import (
 from inkstream.backends.cuda.tuning import FEW_ROWS, Tuning
 from inkstream.backends.decoder import Attention, Convolution, DeltaRule, Linear, Norm
 from inkstream.backends.interface import MEBIBYTE, PAGE_SIZE, Capacity, pages_for
-from inkstream.backends.packed_draws import RESULT_WORDS
+from inkstream.backends.packed_draws import DRAW_FIELDS, RESULT_WORDS
 from inkstream.backends.state import StateLayout, split_pages
 from inkstream.positions import rotary_frequencies, rotations
 from inkstream.spec import ModelSpec, RopeSpec
@@ -70,6 +71,8 @@ class Operations:
         most_pages = self.layout.pages + pages_for(spec.context)
         words = layout(largest.rows).pages.start + capacity.max_batch * most_pages
         self.inputs = torch.zeros(words, dtype=torch.int32, device=self.device)
+        words = HEAD_WORDS + self._most_draws * len(DRAW_FIELDS)
+        self.draws = torch.zeros(words, dtype=torch.int32, device=self.device)
         self.results = self._buffer("results", RESULT_WORDS, dtype=torch.int32)
         self.select(largest)
         self.allocate_pool(2)  # one page would have no stride, for which kernels are compiled
@@ -245,12 +248,12 @@ class Operations:
     def keep_drawn(self, x: Rows) -> Rows:
         step, role = self._step, f"drawn from {x.values.data_ptr()}"
         kept = self._buffer(role, x.values.shape[1], dtype=x.values.dtype, drawn=True)
-        self._each_row(rows.keep_drawn, kept, x.values, step.draw_count, step.draws)
+        self._each_row(rows.keep_drawn, kept, x.values, step.draw_count, step.drawn_rows)
         return Rows(kept, step.draw_count)
 
     def draw(self, logits: Rows) -> None:
         """Fill in `results`."""
-        step, tile, padded = self._step, self._sampler_tile, logits.values.stride(0)
+        tile, padded = self._sampler_tile, logits.values.stride(0)
         slices, groups = padded // tile, padded // sampler.GROUP.value
         buffer, height = partial(self._buffer, drawn=True), min(self._bucket.rows, self._most_draws)
         surveyed = (
@@ -260,12 +263,12 @@ class Operations:
             buffer("races", slices, sampler.RACE_WORDS.value),
             logits.values,
             logits.real,
-            step.draws,
+            self.draws[HEAD_WORDS:],
         )
         self._gpu.run(
             sampler.survey,
             (height, slices),
-            *(*surveyed, step.extras_address.view(torch.int64), self._spec.vocab_size),
+            *(*surveyed, self.draws[:HEAD_WORDS].view(torch.int64), self._spec.vocab_size),
             slices=slices,
             tile=tile,
             num_warps=8,

@@ -5,8 +5,6 @@ import triton.language as tl
 from inkstream.backends import packed_draws
 from inkstream.backends.cuda.kernels.common import await_turn, jit, normalized, write
 
-DRAW_WORDS = tl.constexpr(len(packed_draws.DRAW_FIELDS))
-DRAWN_ROW = tl.constexpr(list(packed_draws.DRAW_FIELDS).index("row"))
 RESULT_WORDS = tl.constexpr(packed_draws.RESULT_WORDS)
 
 
@@ -126,7 +124,7 @@ def keep_drawn(
     target: tl.tensor,
     source: tl.tensor,
     count: tl.tensor,
-    draws: tl.tensor,
+    drawn_rows: tl.tensor,
     width: tl.constexpr,
     tile: tl.constexpr,
     chained: tl.constexpr,
@@ -135,7 +133,7 @@ def keep_drawn(
     index = tl.program_id(0)
     if index >= tl.load(count):
         return
-    row = tl.load(draws + index * DRAW_WORDS + DRAWN_ROW)
+    row = tl.load(drawn_rows + index)
     columns = tl.arange(0, tile)
     inside = columns < width
     values = tl.load(source + row * width + columns, inside)

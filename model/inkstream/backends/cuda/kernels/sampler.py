@@ -13,10 +13,11 @@ import triton.language as tl
 
 from inkstream.backends import packed_draws
 from inkstream.backends.cuda.kernels.common import INFINITY, await_turn, jit
-from inkstream.backends.cuda.kernels.rows import DRAW_WORDS, RESULT_WORDS
+from inkstream.backends.cuda.kernels.rows import RESULT_WORDS
 from inkstream.sampling import draw, noise
 
 GROUP = tl.constexpr(32)  # one word of a mask
+DRAW_WORDS = tl.constexpr(len(packed_draws.DRAW_FIELDS))
 TRIALS = tl.constexpr(16)
 RACE_WORDS = tl.constexpr(4)  # a slice's best score, its winner and that one's lead, and its mass
 NO_TOKEN = tl.constexpr(draw.NO_TOKEN)
