@@ -16,6 +16,7 @@ from inkstream.backends.cuda import messages, operations
 from inkstream.backends.cuda.backend import KV_SHARE, CudaBackend
 from inkstream.backends.cuda.messages import SEGMENT
 from inkstream.backends.cuda.operations import SAMPLER_TILE, Operations, Rows
+from inkstream.backends.cuda.self_check import check_graphs
 from inkstream.backends.cuda.tuning import Tiling, Tuning
 from inkstream.backends.decoder import Attention, Linear
 from inkstream.backends.interface import PAGE_SIZE, Capacity, Span, Step, pages_for, pending_token
@@ -323,6 +324,16 @@ def test_a_back_end_that_was_built_in_inference_mode_runs_outside_it():
     with torch.inference_mode():
         backend = backend_for(random_gpt(ONE_LAYER))
     assert logits_of(backend, [1]).isfinite().all()
+
+
+def test_the_check_at_a_start_passes_with_the_same_bits_in_each_graph(caplog):
+    model = random_gpt(replace(ONE_LAYER, max_positions=32))
+    backend = CudaBackend(
+        spec_of(model.config), model.state_dict(), Capacity(2, 30), InterpretedGpu()
+    )
+    check_graphs(backend, spec_of(model.config), model.state_dict())
+    assert len(backend.buckets) == 2
+    assert not caplog.records
 
 
 def test_closing_frees_the_weights_and_the_buffers():

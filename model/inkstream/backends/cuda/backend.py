@@ -1,4 +1,4 @@
-"""The CUDA back end as the engine sees it. 
+"""The CUDA back end as the engine sees it.
 
 A step is two graphs, each after one copy: the pass, and the sampler. Between them the host makes
 the draws, while the device works. One copy brings the results back.

@@ -1,4 +1,4 @@
-"""Builds the back end on the current GPU, or says in one line why it cannot."""
+"""Builds the back end on the current GPU and checks it, or says in one line why it cannot."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,7 @@ from triton import TritonError
 from inkstream.backends.cuda.backend import CudaBackend
 from inkstream.backends.cuda.gpu import Gpu
 from inkstream.backends.cuda.probe import first_line
+from inkstream.backends.cuda.self_check import DisagreementError, check_graphs
 from inkstream.backends.cuda.tuning import Tuning
 from inkstream.backends.interface import Capacity
 from inkstream.errors import DeviceError
@@ -25,7 +26,8 @@ def start_backend(
     gpu = Gpu(dependent_launch)
     try:
         backend = CudaBackend(spec, weights, capacity, gpu, tuning)
-    except (TritonError, torch.AcceleratorError, OSError) as error:
+        check_graphs(backend, spec, weights)
+    except (DisagreementError, TritonError, torch.AcceleratorError, OSError) as error:
         switch = "dependent_launch to off, or " if gpu.chained else ""
         raise DeviceError(
             f"the CUDA kernels do not work on {gpu.name}: {first_line(error)}. "
