@@ -85,7 +85,10 @@ def main(
         entrants = [each for each in rivals if each.bits in (bits or CLASSES)]
         classes = sorted({each.bits for each in entrants}, reverse=True)
         ours = contenders.inkstream(stem, possible, speculation)
-        entrants[:0] = [each for each in ours if each.bits in classes]
+        contested = tuple(
+            key for key in possible if any(key in each.workloads for each in entrants)
+        )
+        entrants[:0] = [each._replace(workloads=contested) for each in ours if each.bits in classes]
         if accuracy:
             from divergence import add_divergences
 

@@ -10,10 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from accuracy import log_probabilities
+from accuracy import log_probabilities, mean_divergence
 from contenders import GGUF_BITS, THREADS, gguf_of
-from inkstream.checkpoints.checkpoint import read_checkpoint
-from inkstream.settings import LoadSettings
 from inkstream_cli.benchmarking.prompter import Prompter
 from results import DIVERGENCE, OURS, Reading, Results
 
@@ -45,12 +43,9 @@ def add_divergences(
 
 
 def _of_precisions(stem: Path, classes: list[int], ids: list[int]) -> Iterator[tuple[int, float]]:
-    checkpoint = read_checkpoint(stem)
-    exact = log_probabilities(checkpoint, 32, ids)[SCORED]
+    exact = log_probabilities(stem, 32, ids)[SCORED]
     for bits in classes:
-        precision = LoadSettings.checked(precision=bits).precision
-        tuned = log_probabilities(checkpoint, precision, ids)[SCORED]
-        yield bits, (exact.exp() * (exact - tuned)).sum(-1).mean().item()
+        yield bits, mean_divergence(exact, log_probabilities(stem, bits, ids)[SCORED])
 
 
 def _of_files(stem: Path, kinds: list[str], corpus: str) -> Iterator[tuple[str, float]]:
