@@ -40,7 +40,7 @@ def sinusoid_table(context: int, width: int) -> Tensor:
     return _interleaved(sin, cos, width).float()
 
 
-def rotary_frequencies(rope: RopeSpec, device: torch.device) -> Tensor:
+def rotary_frequencies(rope: RopeSpec, device: torch.device, long: bool = False) -> Tensor:
     """[rope.width / 2]: the angle by which each pair turns from one position to the next."""
     frequencies = _frequencies(rope.width, rope.base, device)
     if scaling := rope.scaling:
@@ -50,12 +50,17 @@ def rotary_frequencies(rope: RopeSpec, device: torch.device) -> Tensor:
         frequencies = (
             frequencies / scaling.factor * (1 - unscaled_share) + frequencies * unscaled_share
         )
-    return frequencies / frequencies.new_tensor(rope.divisors) if rope.divisors else frequencies
+    divisors = rope.long_divisors if long else rope.divisors
+    return frequencies / frequencies.new_tensor(divisors) if divisors else frequencies
 
 
-def rotations(positions: Tensor, rope: RopeSpec) -> Tensor:
-    """[T] -> [T, rope.width]: the cosines of each position's rotary angles, then their sines."""
-    angles = positions[:, None] * rotary_frequencies(rope, positions.device)
+def rotations(rows: Tensor, rope: RopeSpec) -> Tensor:
+    """[T] -> [T, rope.width]: these rows of RoPE's table, with the cosines and then the sines."""
+    angles = rows[:, None] * rotary_frequencies(rope, rows.device)
+    if rope.long_divisors:
+        positions = rows[:, None] - rope.original_context
+        long_angles = positions * rotary_frequencies(rope, rows.device, long=True)
+        angles = torch.where(positions < 0, angles, long_angles)
     return torch.cat([angles.cos(), angles.sin()], dim=-1) * rope.gain
 
 

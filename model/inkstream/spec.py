@@ -31,13 +31,21 @@ class NormSpec:
 
 @dataclass(frozen=True)
 class RopeSpec:
-    """A table of rotary position embeddings. Layers with equal specs share one."""
+    """A table of rotary position embeddings. Layers with equal specs share one.
+
+    It has a row for each position. With LongRoPE, only the first `original_context` rows use
+    `divisors`. The rows after them start again at position 0 with `long_divisors`, and serve every
+    position of a sequence that is longer than that.
+    """
 
     width: int  # of each head's first columns, which turn. Any others stay as they are
     base: float
     scaling: RotaryScaling | None = None
     divisors: tuple[float, ...] | None = None  # of each pair's frequency. Infinity stops a pair
     gain: float = 1.0  # multiplies the cosines and sines
+    original_context: int = 0  # the length that the model was first trained for, if that matters
+    long_divisors: tuple[float, ...] | None = None
+    query_growth: float = 0.0  # queries gain 1 + this x log(1 + position // original_context)
 
 
 @dataclass(frozen=True)
@@ -243,6 +251,12 @@ class ModelSpec:
     def causal(self) -> bool:
         """False for an encoder."""
         return all(each.causal for each in self.attentions)
+
+    @property
+    def rope_switch(self) -> int:
+        """The length past which a sequence turns by LongRoPE's long frequencies. 0 is never."""
+        ropes = (each.rope for each in self.attentions if each.rope)
+        return next((rope.original_context for rope in ropes if rope.long_divisors), 0)
 
     @property
     def kv_shapes(self) -> list[tuple[int, int]]:

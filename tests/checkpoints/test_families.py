@@ -59,12 +59,7 @@ ONLY_SPECS = {
         "rope_parameters": YARN | {"beta_fast": 8, "truncate": False, "attention_factor": 1.5},
     },
     "ministral": {"head_dim": 8, "sliding_window": 21, "layer_types": [FULL, SLIDING]},
-    "ministral3": {
-        "head_dim": 16,
-        "max_position_embeddings": 512,
-        "rope_parameters": YARN
-        | {"llama_4_scaling_beta": 0.1, "mscale": 2.0, "mscale_all_dim": 1.0},
-    },
+    "mistral": {"sliding_window": 21, "head_dim": 16},
 }
 """Models that `GPT` cannot express."""
 

@@ -7,6 +7,7 @@ import peft
 import pytest
 import torch
 import transformers
+from transformers.models.phi3.modeling_phi3 import Phi3RotaryEmbedding
 
 from inkstream.checkpoints.checkpoint import FAMILIES
 from inkstream.checkpoints.shapes import parameter_shapes
@@ -23,6 +24,7 @@ def test_a_published_config_gives_the_tensors_and_angles_of_transformers(name):
     settings, spec = json.loads(json.dumps(PUBLISHED[name])), published_spec(name)
     family = FAMILIES[settings["model_type"]]
     config = transformers.AutoConfig.for_model(**settings).get_text_config()
+    assert spec.context == config.max_position_embeddings
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
     theirs = {key.removeprefix("model."): each for key, each in model.state_dict().items()}
@@ -49,8 +51,13 @@ def test_a_published_config_gives_the_tensors_and_angles_of_transformers(name):
         )
 
 
-def test_longrope_is_served_as_far_as_its_first_table_holds():
-    assert published_spec("phi-4-mini").context == 4096
+def test_phi_4_minis_long_frequencies_are_those_of_transformers():
+    spec, positions = published_spec("phi-4-mini"), torch.tensor([0, 7, 4096])
+    config = transformers.AutoConfig.for_model(**json.loads(json.dumps(PUBLISHED["phi-4-mini"])))
+    cos, sin = Phi3RotaryEmbedding(config)(torch.zeros(1), positions[None])
+    ours = rotations(spec.rope_switch + positions, spec.attentions[0].rope)
+    expected = torch.cat([cos[0, :, :48], sin[0, :, :48]], -1)
+    torch.testing.assert_close(ours, expected, atol=1e-3, rtol=0)
 
 
 VISION = {

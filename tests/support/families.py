@@ -1,5 +1,6 @@
 """A tiny model of each family that `GPT` cannot express, with transformers as its oracle."""
 
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +22,13 @@ _GEMMA4 = {
 }
 
 FAMILIES = {
-    "mistral": {"sliding_window": 21, "head_dim": 16},
+    "ministral3": {
+        "sliding_window": 21,
+        "head_dim": 16,
+        "rope_parameters": YARN
+        | {"original_max_position_embeddings": 8, "factor": 64.0, "llama_4_scaling_beta": 0.3}
+        | {"mscale": 1.2, "mscale_all_dim": 1.0},
+    },
     "smollm3": {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 21},
     "phi3": {
         "sliding_window": 21,
@@ -78,8 +85,19 @@ FAMILIES = {
 @cache
 def tiny_family(kind):
     """The model in transformers, its spec and its weights."""
+    return _tiny(kind, FAMILIES[kind])
+
+
+@cache
+def tiny_long_rope(switch):
+    """The same for a Phi whose frequencies change when a sequence is longer than `switch`."""
+    rope = FAMILIES["phi3"]["rope_parameters"] | {"long_factor": [3.0, 9.0, 20.0]}
+    return _tiny("phi3", {"original_max_position_embeddings": switch, "rope_parameters": rope})
+
+
+def _tiny(kind, settings):
     with TemporaryDirectory() as folder:
-        oracle = save_random(Path(folder), kind, max_position_embeddings=512, **FAMILIES[kind])
+        oracle = save_random(Path(folder), kind, max_position_embeddings=512, **deepcopy(settings))
         read = checkpoint.read_checkpoint(folder)
         weights = {name: tensor.clone() for name, tensor in read.weights.items()}
     return oracle, read.spec, weights

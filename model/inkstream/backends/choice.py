@@ -101,6 +101,7 @@ def create_backend(
         cost,
         spare,
         whole_spans=not spec.causal,
+        rope_switch=spec.rope_switch,
     )
     if not isinstance(weights, Image):
         if chosen == "cuda" or precision == 32:

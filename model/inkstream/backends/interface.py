@@ -42,6 +42,8 @@ class Span(NamedTuple):
     """Position p lives in `pages[p // PAGE_SIZE]`. The list changes once `launch` returns."""
     state: Sequence[int] = ()
     """The pages of the recurrent layers' state, which the span moves on. At 0 it starts blank."""
+    rope_offset: int = 0
+    """Position p turns by row `rope_offset + p` of RoPE's table."""
 
 
 class PageCopy(NamedTuple):
@@ -83,6 +85,8 @@ class Capacity:
     """What each running sequence holds for the state of the model's recurrent layers."""
     whole_spans: bool = False
     """Whether each sequence must be a single span, as in an encoder."""
+    rope_switch: int = 0
+    """The model's, which is also the `rope_offset` of any sequence that is longer."""
 
     @property
     def max_rows(self) -> int:

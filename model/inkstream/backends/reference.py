@@ -51,7 +51,8 @@ class ReferenceBackend:
         self._positions = self._indices(
             [span.start + offset for span in step.spans for offset in range(len(span.tokens))]
         )
-        self._rotations = cache(partial(rotations, self._positions.cpu()))
+        offsets = torch.tensor([span.rope_offset for span in step.spans for _ in span.tokens])
+        self._rotations = cache(partial(rotations, self._positions.cpu() + offsets))
         self._logits = self._decoder.forward()
         if self._pooling:
             drawn = pool(self._pooling, step, self._logits.cpu().numpy())
@@ -88,9 +89,12 @@ class ReferenceBackend:
         keys = self.normalize(keys, layer.key_norm)
         if layer.spec.value_norm and layer.key_norm:
             values = rms_norm(values, [values.shape[-1]], eps=layer.key_norm.epsilon)
-        if layer.spec.rope:
-            rotation = self._rotations(layer.spec.rope).to(self.device)
+        if rope := layer.spec.rope:
+            rotation = self._rotations(rope).to(self.device)
             queries, keys = rotate(queries, rotation), rotate(keys, rotation)
+            if rope.query_growth:
+                contexts = self._positions[:, None] // rope.original_context
+                queries = queries * (1 + rope.query_growth * contexts.log1p())
 
         spans, kv = self._step.spans, self._kv[layer.layer]
         if layer.spec.stored_heads:

@@ -34,7 +34,8 @@ def next_digests(sequence: Sequence, within: int) -> Iterator[bytes]:
     """The digests of the pages that have none yet, are known, and end by place `within`."""
     if sequence.cache_scope is None:
         return
-    digest = sequence.digests[-1] if sequence.digests else sequence.cache_scope
+    scope = sequence.cache_scope + b"long" * bool(sequence.rope_offset)
+    digest = sequence.digests[-1] if sequence.digests else scope
     for page in range(len(sequence.digests), min(within, len(sequence.tokens)) // PAGE_SIZE):
         digest = chain_digest(digest, sequence.tokens[page * PAGE_SIZE : (page + 1) * PAGE_SIZE])
         yield digest

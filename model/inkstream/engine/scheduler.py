@@ -59,6 +59,7 @@ class Scheduler:
         self._oldest_is_due = False
 
     def add(self, sequence: Sequence) -> None:
+        sequence.rope_switch = self._capacity.rope_switch
         sequence.restart(self._context)
         sequence.arrival = sequence.turn = next(self._turns)
         self._line.join(sequence)
@@ -94,8 +95,9 @@ class Scheduler:
         known = len(sequence.tokens)
         if not sequence.use_cache or sequence.target != known:
             return 0
-        # A token is drawn after the drafts too. It must not end the sequence or slide it.
-        drafts = min(drafts, min(sequence.limit - 2, self._context - 1) - known)
+        # A token is drawn after the drafts too. It must not end the sequence or restart it.
+        reach = sequence.rope_switch if known <= sequence.rope_switch else self._context
+        drafts = min(drafts, min(sequence.limit - 2, reach - 1, self._context - 1) - known)
         if sequence.state and self._snapshots.due_at_page_end(sequence):
             drafts = min(drafts, -known % PAGE_SIZE)
         if drafts > 0 and known + drafts > len(sequence.pages) * PAGE_SIZE:
@@ -128,6 +130,9 @@ class Scheduler:
                 self._advance(sequence, sequence.length - sequence.computed, plan)
         for sequence in [sequence for sequence in self.running if sequence.finished]:
             self.remove(sequence)
+        if self._capacity.rope_switch:
+            for sequence in [sequence for sequence in self.running if sequence.outgrew_rope]:
+                self._preempt(sequence)
         return plan
 
     def _assign_seats(self) -> None:

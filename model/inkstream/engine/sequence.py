@@ -43,6 +43,11 @@ class Sequence:
     turn: int = 0
     """When it arrived or last drew a token. Both are on the scheduler's counter."""
 
+    rope_switch: int = 0
+    """If not 0, a longer window is computed whole with LongRoPE's long frequencies."""
+    rope_offset: int = 0
+    """What its pages were computed with: 0, or `rope_switch` for the long frequencies."""
+
     state: list[int] = field(default_factory=list)
     """The pages of its state, while it runs."""
     snapshot: list[int] = field(default_factory=list)
@@ -70,12 +75,17 @@ class Sequence:
     def finished(self) -> bool:
         return self.target >= self.limit
 
+    @property
+    def outgrew_rope(self) -> bool:
+        """Whether its pages have the short frequencies, and its next token needs the long ones."""
+        return self.rope_offset < self.rope_switch < self.length - self.window_start
+
     def span(self, start: int, stop: int) -> Span:
         """What a step is given for the places from `start` to `stop`."""
         tokens, known = self.tokens[start:stop], len(self.tokens)
         if stop > known:
             tokens += (self.drafts + self.pending)[max(0, start - known) :]
-        return Span(tokens, start - self.window_start, self.pages, self.state)
+        return Span(tokens, start - self.window_start, self.pages, self.state, self.rope_offset)
 
     def next_stop(self) -> int:
         """The furthest place that its next span may reach."""
@@ -85,6 +95,7 @@ class Sequence:
         """Forget what was computed, and keep the newest tokens that fit the context."""
         self.drafts.clear()
         self.window_start = self.computed = max(0, self.length - context)
+        self.rope_offset = self.rope_switch if min(self.length, context) > self.rope_switch else 0
         self.digests.clear()
         self.snapshot, self.saved = [], 0
 

@@ -31,7 +31,7 @@ from tests.backends.test_draws import random_draw
 from tests.backends.test_recurrence import HYBRIDS, check_ragged_steps_and_copies
 from tests.support.backends import assert_close, logits_of, model_on, random_ids, state_of
 from tests.support.embedding import expected_vector, pooled_by, text_ids, tiny_embedder
-from tests.support.families import FAMILIES, tiny_family
+from tests.support.families import FAMILIES, tiny_family, tiny_long_rope
 from tests.support.models import TINY, VARIANTS, VOCABULARY, module_and_spec, random_gpt
 
 pytestmark = pytest.mark.filterwarnings("ignore:All-NaN slice")  # numpy, in the interpreter's max
@@ -97,6 +97,15 @@ def test_each_family_matches_transformers_past_its_window(kind, monkeypatch):
     backend = CudaBackend(spec, weights, Capacity(1, chunk_tokens=32), InterpretedGpu())
     backend.launch(Step([Span(ids, 0, [3, 1], state_of(backend, 0))], [2, 22], [GREEDY] * 2))()
     assert_close(backend.logits(), oracle(torch.tensor([ids])).logits[0, [2, 22]], 16)
+
+
+def test_a_short_and_a_long_sequence_turn_by_their_own_frequencies_in_one_step():
+    (oracle, spec, weights), ids = tiny_long_rope(6), random_ids(9)
+    backend = CudaBackend(spec, weights, Capacity(2, chunk_tokens=30), InterpretedGpu())
+    spans = [Span(ids[:6], 0, [0]), Span(ids, 0, [1], rope_offset=spec.rope_switch)]
+    backend.launch(Step(spans, [5, 14], [GREEDY] * 2))()
+    expected = [oracle(torch.tensor([span.tokens])).logits[0, -1] for span in spans]
+    assert_close(backend.logits(), torch.stack(expected), 16)
 
 
 @pytest.mark.parametrize("kind", HYBRIDS)

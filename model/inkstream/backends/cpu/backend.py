@@ -46,7 +46,7 @@ class CpuBackend:
         self.pages = capacity.pages(spec.context, page_bytes)
 
         self._constants = image.constants
-        self._rope_tables = RopeTables(image.ropes, spec.context, arena)
+        self._rope_tables = RopeTables(image.ropes, spec.context + spec.rope_switch, arena)
         self._rope_tables.fill(1)
         moves = {
             **{old: content.ctypes.data for old, content in image.constants.items()},
@@ -145,11 +145,13 @@ class CpuBackend:
         blocks = []
         for span in spans:
             pages += span.state
-            if (end := span.start + len(span.tokens)) > self._rope_tables.filled:
-                self._rope_tables.fill(end)
+            end = span.start + len(span.tokens)
+            if span.rope_offset + end > self._rope_tables.filled:
+                self._rope_tables.fill(span.rope_offset + end)
+            shared = len(pages), end, span.rope_offset
             for offset in range(0, len(span.tokens), BLOCK_ROWS):
                 count = min(BLOCK_ROWS, len(span.tokens) - offset)
-                blocks.append((len(tokens) + offset, count, span.start + offset, len(pages), end))
+                blocks.append((len(tokens) + offset, count, span.start + offset, *shared))
             tokens += span.tokens
             pages += span.pages
         self._tokens[: len(tokens)] = tokens

@@ -18,6 +18,9 @@ DRAFT = "draft"
 class Rope(NamedTuple):
     frequencies: list[float]
     gain: float
+    switch: int
+    """If not 0, the row at which positions start again, with `long_frequencies`."""
+    long_frequencies: list[float]
 
 
 @dataclass(frozen=True)

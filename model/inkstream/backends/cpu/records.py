@@ -58,10 +58,10 @@ INSTRUCTION = _record(
     *target target_stride outputs accumulate
     *bias *norm_weight *norm_bias centered keeps_norm
     *position_table rope_width heads key_heads head_size window kv_offset value_norm bidirectional
-    first_cell *filters taps ring group gated key_size *rates
+    original_context first_cell *filters taps ring group gated key_size *rates
     units first_task tasks
     """,
-    "scale epsilon cap",
+    "scale epsilon cap query_growth",
     ("matrix", MATRIX),
 )
 """One operation over the step's rows, or with `drawn_only` over its drawn rows.
@@ -82,7 +82,7 @@ STATE = _record(
 )
 """The current step's instructions and size, and the memory that all instructions share."""
 
-BLOCK = _record("first_row rows position block_table end")
+BLOCK = _record("first_row rows position block_table end rope_offset")
 """Consecutive rows of a span, which stops before position `end`.
 
 Its block table begins at `state.block_tables[block_table]`.

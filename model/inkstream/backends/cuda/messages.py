@@ -44,6 +44,8 @@ class Inputs(NamedTuple, Generic[Part]):
     draw_count: Part
     tokens: Part
     positions: Part
+    rope_rows: Part
+    """For each row, its row of RoPE's table."""
     stops: Part
     """For each row, the position at which its span ends."""
     block_tables: Part
@@ -75,7 +77,7 @@ def pack_inputs(
     spans: list[Span], drawn_rows: list[int], block_rows: tuple[int, int]
 ) -> tuple[Bucket, Tensor]:
     """`block_rows` is the most rows in a small block, and in a large one."""
-    tokens, starts, tables, states = zip(*spans, strict=True)
+    tokens, starts, tables, states, rope_offsets = zip(*spans, strict=True)
     pages, table_starts = array("i"), []
     for state, table in zip(states, tables, strict=True):
         if state:
@@ -100,6 +102,7 @@ def pack_inputs(
         draw_count=[len(drawn_rows)],
         tokens=list(chain.from_iterable(tokens)),
         positions=(stops - lengths)[span_of] + offsets,
+        rope_rows=(stops - lengths + rope_offsets)[span_of] + offsets,
         stops=stops[span_of],
         block_tables=np.array(table_starts)[span_of],
         small_blocks=small_blocks,

@@ -154,10 +154,13 @@ class Operations:
         run(
             attention.store,
             (bucket.rows,),
-            *(queries, pool, qkv.values, qkv.real, *paging, *self._angles[spec.rope]),
+            *(queries, pool, qkv.values, qkv.real, *paging),
+            *(step.rope_rows, *self._angles[spec.rope]),
             *(*query_norm[:2], *key_norm[:2], *query_norm[2:], spec.value_norm),
             rope_width=spec.rope.width if spec.rope else 0,
             rope_gain=spec.rope and spec.rope.gain,
+            query_growth=spec.rope.query_growth if spec.rope else 0,
+            original_context=spec.rope and spec.rope.original_context,
             key_heads=spec.stored_heads,
             page_stride=pool.stride(0),
             head_tile=next_power_of_2(heads),
@@ -295,9 +298,10 @@ class Operations:
         """The `rotations` and `frequencies` of `attention.store`."""
         if rope is None:
             return None, None
-        if 4 * self._spec.context * rope.width > LARGEST_ROPE_TABLE:
+        length = self._spec.context + self._spec.rope_switch
+        if 4 * length * rope.width > LARGEST_ROPE_TABLE and not rope.long_divisors:
             return None, rotary_frequencies(rope, torch.device("cpu")).to(self.device)
-        return rotations(torch.arange(self._spec.context), rope).to(self.device), None
+        return rotations(torch.arange(length), rope).to(self.device), None
 
     def _with_state(
         self, kernel: object, *first: object, x: Rows, parts: int, **named: object

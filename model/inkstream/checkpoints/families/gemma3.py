@@ -13,7 +13,7 @@ from inkstream.checkpoints.families.llama import (
     sliding_layers,
     window_of,
 )
-from inkstream.checkpoints.families.rope import read_rope, rope_context
+from inkstream.checkpoints.families.rope import read_rope
 from inkstream.checkpoints.files import Settings
 from inkstream.spec import LayerSpec, ModelSpec, layer_spec_of, spec_of
 
@@ -42,13 +42,13 @@ DEFAULTS: Settings = {
 def gemma_layer(settings: Settings, rope: Settings, sliding: bool, scale: float) -> LayerSpec:
     config = llama_config(settings | {"hidden_act": settings["hidden_activation"]}, qk_norm=True)
     layer, context = layer_spec_of(config), config.max_positions
-    rope = {"max_position_embeddings": context} | rope
-    if rope_context(rope, context) < context:
+    own_rope = read_rope({"max_position_embeddings": context} | rope, config.head_size)
+    if own_rope.long_divisors:  # all layers would have to switch together
         raise ValueError("Gemma has no LongRoPE")
     mixer = replace(
         layer.attention,
         scale=scale,
-        rope=read_rope(rope, config.head_size),
+        rope=own_rope,
         window=window_of(settings, context) if sliding else None,
     )
     mlp = replace(layer.mlp, large_activations=True)

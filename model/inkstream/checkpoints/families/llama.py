@@ -11,7 +11,7 @@ from inkstream.checkpoints.families.family import (
     positive_number,
     require_causal,
 )
-from inkstream.checkpoints.families.rope import read_rope, rope_context, rope_settings
+from inkstream.checkpoints.families.rope import read_rope, rope_settings
 from inkstream.checkpoints.files import Settings
 from inkstream.config import GptConfig
 from inkstream.errors import CheckpointError
@@ -80,13 +80,10 @@ def with_attention(
     `sliding` and `rotary` have an entry for each layer. By default none slides, and all turn.
     """
     rope = read_rope(settings, config.head_size)
-    context = rope_context(settings, config.max_positions)
-    config = replace(
-        config, max_positions=context, rotary_base=rope.base, rotary_scaling=rope.scaling
-    )
+    config = replace(config, rotary_base=rope.base, rotary_scaling=rope.scaling)
     plain, layers = spec_of(config), []
     for index, layer in enumerate(plain.layers):
-        window = window_of(settings, context) if sliding and sliding[index] else None
+        window = window_of(settings, plain.context) if sliding and sliding[index] else None
         own: RopeSpec | None = rope if not rotary or rotary[index] else None
         layers.append(replace(layer, mixer=replace(layer.attention, rope=own, window=window)))
     spec = replace(plain, layers=tuple(layers))

@@ -1,6 +1,6 @@
 """Mistral: Llama with a sliding window in every layer, or in those that `layer_types` names."""
 
-from inkstream.checkpoints.families.family import positive_number, refuse_settings
+from inkstream.checkpoints.families.family import refuse_settings
 from inkstream.checkpoints.families.llama import (
     llama_config,
     llama_like,
@@ -8,7 +8,6 @@ from inkstream.checkpoints.families.llama import (
     sliding_layers,
     with_attention,
 )
-from inkstream.checkpoints.families.rope import ORIGINAL_CONTEXT, rope_settings
 from inkstream.checkpoints.files import Settings
 from inkstream.config import GptConfig
 from inkstream.spec import ModelSpec
@@ -22,12 +21,7 @@ def _read_config(settings: Settings) -> GptConfig | ModelSpec:
     settings = _DEFAULTS | (_MINISTRAL3 if third else {}) | settings
     refuse_settings(settings, "n_routed_experts")  # the wrapper also holds mixtures of experts
     refuse_partial_rotary(settings)
-    rope = rope_settings(settings)
-    context = settings["max_position_embeddings"]
-    if rope.get("llama_4_scaling_beta"):
-        # Past the original context, queries would have to grow with their position.
-        context = min(context, positive_number(rope, ORIGINAL_CONTEXT))
-    config = llama_config(settings, max_positions=context)
+    config = llama_config(settings)
     return with_attention(config, settings, sliding_layers(settings, lambda index: True))
 
 

@@ -35,21 +35,12 @@ def read_rope(settings: Settings, head_size: int) -> RopeSpec:
     share = rope.get("partial_rotary_factor")
     width = int(head_size * (1 if share is None else share))
     plain = RopeSpec(width, positive_number(rope, "rope_theta", 10_000.0))
+    if rope.get("llama_4_scaling_beta"):
+        growth = positive_number(rope, "llama_4_scaling_beta")
+        plain = replace(plain, original_context=_original_context(rope), query_growth=growth)
     if kind == "proportional":
         return _proportional(plain, rope, head_size)
     return _SCALINGS[kind](plain, rope)
-
-
-def rope_context(settings: Settings, context: int) -> int:
-    """How much of `context` one table serves.
-
-    Past its original context, LongRoPE changes the table for every position, so all that was
-    cached would be wrong.
-    """
-    rope = rope_settings(settings)
-    if rope["rope_type"] == "longrope" and rope["short_factor"] != rope["long_factor"]:
-        return min(context, int(positive_number(rope, ORIGINAL_CONTEXT)))
-    return context
 
 
 def _llama3(plain: RopeSpec, rope: Settings) -> RopeSpec:
@@ -91,11 +82,19 @@ def _yarn(plain: RopeSpec, rope: Settings) -> RopeSpec:
 
 
 def _longrope(plain: RopeSpec, rope: Settings) -> RopeSpec:
-    factors = rope["short_factor"]
-    if len(factors) != plain.width // 2 or not all(factor > 0 for factor in factors):
-        raise ValueError(f"short_factor must be {plain.width // 2} positive numbers")
-    growth = log(max(_stretch(rope), 1)) / log(positive_number(rope, ORIGINAL_CONTEXT))
-    return replace(plain, divisors=tuple(factors), gain=_gain(rope, math.sqrt(1 + growth)))
+    def factors(name: str) -> tuple[float, ...]:
+        if len(rope[name]) != plain.width // 2 or not all(factor > 0 for factor in rope[name]):
+            raise ValueError(f"{name} must be {plain.width // 2} positive numbers")
+        return tuple(rope[name])
+
+    short, long, original = factors("short_factor"), factors("long_factor"), _original_context(rope)
+    growth = log(max(_stretch(rope), 1)) / log(original)
+    spec = replace(plain, divisors=short, gain=_gain(rope, math.sqrt(1 + growth)))
+    return spec if long == short else replace(spec, original_context=original, long_divisors=long)
+
+
+def _original_context(rope: Settings) -> int:
+    return math.ceil(positive_number(rope, ORIGINAL_CONTEXT))
 
 
 def _stretch(rope: Settings) -> float:

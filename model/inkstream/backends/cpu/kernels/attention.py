@@ -163,7 +163,7 @@ def _attend(
         source = floats(op.source) + (block.first_row + offset) * op.source_stride
         source = source + (head * group + member) * op.head_size
         target = row_of(work.integers, size, query)
-        scale = quantize_head(op, source, block.position + offset, work.head, target)
+        scale = quantize_head(op, block, source, block.position + offset, work.head, target)
         work.partials[query * stride + SCALE] = scale * op.scale
 
     last_page = min(_pages(op, block, block.rows - 1), segments[1] * SEGMENT_PAGES)

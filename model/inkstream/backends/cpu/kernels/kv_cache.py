@@ -16,6 +16,7 @@ from inkstream.backends.cpu.formats.quantize import LARGEST_ELEMENT, LARGEST_NOR
 from inkstream.backends.cpu.kernels.rowwise import inverse_deviation, normalize
 from inkstream.backends.cpu.records import Record
 from inkstream.backends.cpu.simd.compiler import inlined, kernel, shared
+from inkstream.backends.cpu.simd.maths import scalar_log
 from inkstream.backends.cpu.simd.pointers import (
     CACHE_LINE,
     Pointer,
@@ -127,7 +128,7 @@ def fetch_share(kv: KvHead, page: int, share: int, shares: int) -> None:
 
 @kernel
 def quantize_head(
-    op: Record, head: Pointer, position: int, work: Pointer, target: Pointer
+    op: Record, block: Record, head: Pointer, position: int, work: Pointer, target: Pointer
 ) -> float:
     """Apply the norm and RoPE to a query or a key, quantize it, and return its scale."""
     size, half = op.head_size, op.rope_width // 2
@@ -135,7 +136,7 @@ def quantize_head(
         normalize(op, head, size, work)
         head = work
     if op.position_table:
-        rotation = floats(op.position_table) + position * op.rope_width
+        rotation = floats(op.position_table) + (block.rope_offset + position) * op.rope_width
         rotated = work + padded(size)
         for low in range(half):
             cos, sin = rotation[low], rotation[half + low]
@@ -144,7 +145,10 @@ def quantize_head(
         for still in range(op.rope_width, size):
             rotated[still] = head[still]
         head = rotated
-    return quantize(head, size, target, LARGEST_NORM, LARGEST_ELEMENT)
+    scale = quantize(head, size, target, LARGEST_NORM, LARGEST_ELEMENT)
+    if op.query_growth:
+        scale *= 1 + op.query_growth * scalar_log(1.0 + position // op.original_context)
+    return scale
 
 
 @kernel
@@ -161,7 +165,7 @@ def store_keys_and_values(
                 prefetch(int8s(_address(kv, page) + line))
         qkv = floats(op.source) + (block.first_row + offset) * op.source_stride
         key = qkv + (op.heads + head) * op.head_size
-        key_scales(kv, page)[slot] = quantize_head(op, key, position, work, integers)
+        key_scales(kv, page)[slot] = quantize_head(op, block, key, position, work, integers)
         place_in_panel(integers, kv.size, key_panel(kv, page), key_plane(kv), slot)
         value = key + op.key_heads * op.head_size
         value_scales(kv, page)[slot] = quantize(

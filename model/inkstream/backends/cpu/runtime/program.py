@@ -76,10 +76,7 @@ class Recorder:
     def image(self, programs: dict[str, Records]) -> Image:
         """Recorded programs with their memory, which is not copied. More may be recorded later."""
         buffers = {address: 4 * _stride(width) for (_, width), address in self._buffers.items()}
-        ropes = {
-            address: Rope(rotary_frequencies(rope, torch.device("cpu")).tolist(), rope.gain)
-            for rope, address in self._ropes.items()
-        }
+        ropes = {address: _table_of(rope) for rope, address in self._ropes.items()}
         return Image(programs, self._arena.contents(), buffers, ropes)
 
     def pack(self, name: str, weight: Tensor, norm: Norm | None) -> Record:
@@ -130,10 +127,12 @@ class Recorder:
             shared |= {
                 "position_table": self._ropes.setdefault(rope, self._unused_address()),
                 "rope_width": rope.width,
+                "original_context": rope.original_context,
             }
         if spec.stored_heads:
             self._record(Kind.STORE, qkv, mixed, layer.key_norm, **shared)
-        self._record(Kind.ATTEND, qkv, mixed, layer.query_norm, **shared)
+        growth = rope.query_growth if rope else 0
+        self._record(Kind.ATTEND, qkv, mixed, layer.query_norm, query_growth=growth, **shared)
         self._record(Kind.MERGE, qkv, mixed, None, **shared)
         return mixed
 
@@ -207,6 +206,12 @@ class Recorder:
 
     def _unused_address(self) -> int:
         return placeholder(len(self._buffers) + len(self._ropes))
+
+
+def _table_of(rope: RopeSpec) -> Rope:
+    short, long = (rotary_frequencies(rope, torch.device("cpu"), each) for each in (False, True))
+    switch = rope.original_context if rope.long_divisors else 0
+    return Rope(short.tolist(), rope.gain, switch, long.tolist())
 
 
 def _stride(width: int) -> int:

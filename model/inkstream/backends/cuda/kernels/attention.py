@@ -38,6 +38,7 @@ def store(
     positions: tl.tensor,
     block_tables: tl.tensor,
     pages: tl.tensor,
+    rope_rows: tl.tensor,
     rotations: tl.tensor,
     frequencies: tl.tensor,
     query_weight: tl.tensor,
@@ -49,6 +50,8 @@ def store(
     value_norm: tl.constexpr,
     rope_width: tl.constexpr,
     rope_gain: tl.constexpr,
+    query_growth: tl.constexpr,
+    original_context: tl.constexpr,
     heads: tl.constexpr,
     key_heads: tl.constexpr,
     page_stride: tl.constexpr,
@@ -70,7 +73,7 @@ def store(
     half: tl.constexpr = rope_width // 2
     cos, sin = 1.0, 0.0
     if rotations is not None:
-        rotation = rotations + position * rope_width + columns % half
+        rotation = rotations + tl.load(rope_rows + row) * rope_width + columns % half
         cos, sin = tl.load(rotation), tl.load(rotation + half)
     elif frequencies is not None:
         angles = position * tl.load(frequencies + columns % half)
@@ -81,6 +84,8 @@ def store(
     query = _with_rope(
         source, columns, is_query, query_weight, query_bias, cos, sin, half, size, centered, epsilon
     )
+    if query_growth > 0:
+        query *= 1 + query_growth * tl.log(1.0 + position // original_context)
     write(queries + (row * heads + head) * size + columns, query, is_query, False)
     if key_heads > 0:
         source += heads * size
