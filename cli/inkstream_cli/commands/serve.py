@@ -16,6 +16,8 @@ from inkstream_server.settings import MAX_QUEUE, Settings, is_folder, parse_keys
 logger = logging.getLogger(__name__)
 
 LOAD_DEFAULTS = {"max_queue": MAX_QUEUE}
+STARTING_GC_THRESHOLD = 200_000
+"""Imports make many objects and little garbage, and collecting would take a tenth of a start."""
 
 ModelsArgument = Annotated[
     list[str] | None,
@@ -36,6 +38,8 @@ def serve(
     settings = Settings(**serving | {"api_keys": parse_keys(serving.get("api_keys"))})
     sources = parse_models(models or _models_in_environment() or [DEFAULT_MODEL])
 
+    usual = gc.get_threshold()
+    gc.set_threshold(STARTING_GC_THRESHOLD)
     from inkstream_cli.restart import load_or_restart
     from inkstream_server.app import create_app
     from inkstream_server.hosting import server as hosting
@@ -51,6 +55,7 @@ def serve(
             closing.enter_context(model)
         server = hosting.create_server(create_app(loaded, settings))
         gc.freeze()  # or a full collection would pause every stream to walk through the libraries
+        gc.set_threshold(*usual)
         hosting.listen(listener)
         for name, model in loaded.items():
             backend = model.engine.backend
