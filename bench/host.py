@@ -11,7 +11,9 @@ import random
 import socket
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import nullcontext
+from functools import partial
 from multiprocessing import get_context
 from statistics import median
 from typing import Any, cast
@@ -39,7 +41,7 @@ CONFIG = GptConfig(max_positions=8192, layers=1, heads=1, dimension=16)
 CROWD = Workload(clients=256, requests=256, prompt_tokens=64, new_tokens=128)
 LONG = Workload(clients=256, requests=256, prompt_tokens=64, new_tokens=512, shared_tokens=7600)
 TEXT = random.Random(0).choices(range(CONFIG.vocab_size), k=100_000)
-RUNS = 7
+RUNS = 5
 
 
 class InstantGpu:
@@ -85,28 +87,43 @@ def instant_model() -> LanguageModel:
     return LanguageModel("instant", Engine(backend, tokenizer))
 
 
-def report(name: str, workload: Workload, cpu_seconds: Callable[[], float]) -> None:
-    cpu_seconds()
-    rates = [workload.requests * workload.new_tokens / cpu_seconds() for _ in range(RUNS)]
-    print(f"{name:38} {median(rates):9,.0f} tokens per CPU-second", flush=True)
+def report(name: str, rate: Callable[[], float]) -> None:
+    rate()
+    print(
+        f"{name:40} {median(rate() for _ in range(RUNS)):8,.0f} tokens per CPU-second", flush=True
+    )
 
 
-def report_engine(name: str, model: LanguageModel, workload: Workload, **first: Any) -> None:
-    """The first request has further options."""
-    fields: dict[str, Any] = SAMPLING | {"max_new_tokens": workload.new_tokens}
-    options = [GenerateOptions(**fields | first), *[GenerateOptions(**fields)] * workload.requests]
+def options_for(workload: Workload, **fields: Any) -> GenerateOptions:
+    return GenerateOptions.model_validate(
+        SAMPLING | {"max_new_tokens": workload.new_tokens} | fields
+    )
 
-    def cpu_seconds() -> float:
-        prompts, began = workload.prompts(TEXT), time.process_time()
-        futures = [
-            model.engine.submit(prompt, own, cache_scope="")
-            for prompt, own in zip(prompts, options, strict=False)
-        ]
-        for future in futures:
-            future.result()
-        return time.process_time() - began
 
-    report(name, workload, cpu_seconds)
+def crowd_rate(engine: Engine, **first: Any) -> float:
+    """From the first submission to the last answer. The first request has further options."""
+    options = [options_for(CROWD, **first), *[options_for(CROWD)] * (CROWD.requests - 1)]
+    prompts, began = CROWD.prompts(TEXT), time.process_time()
+    wait(list(map(partial(engine.submit, cache_scope=""), prompts, options)))
+    return CROWD.requests * CROWD.new_tokens / (time.process_time() - began)
+
+
+def decoding_rate(engine: Engine) -> float:
+    """From the last prompt's first token to the first answer."""
+    marks: list[tuple[int, float]] = []
+
+    def mark(_: object) -> None:
+        marks.append((engine.meter.generated_tokens, time.process_time()))
+
+    submit = partial(engine.submit, options=options_for(LONG), cache_scope="")
+    *prompts, last = LONG.prompts(TEXT)
+    futures = list(map(submit, prompts))
+    futures.append(submit(last, on_token=lambda token: None if marks else mark(token)))
+    for future in futures:
+        future.add_done_callback(mark)
+    wait(futures)
+    (tokens, began), (later_tokens, ended) = marks[:2]
+    return (later_tokens - tokens) / (ended - began)
 
 
 def serve(listener: socket.socket) -> None:
@@ -125,12 +142,12 @@ def report_server() -> None:
         def clock() -> float:
             return float(httpx.get(f"{url}/cpu-seconds", timeout=60, trust_env=False).text)
 
-        def cpu_seconds() -> float:
+        def rate() -> float:
             began = clock()
             uvloop.run(measure(Target(url, "generate", "instant"), CROWD, TEXT))
-            return clock() - began
+            return CROWD.requests * CROWD.new_tokens / (clock() - began)
 
-        report("HTTP, 256 x (64 + 128)", CROWD, cpu_seconds)
+        report("HTTP, 256 x (64 + 128)", rate)
         server.terminate()
         server.join()
 
@@ -139,6 +156,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     report_server()
     with instant_model() as instant:
-        report_engine("engine, 256 x (64 + 128)", instant, CROWD)
-        report_engine("the same, with one penalised request", instant, CROWD, presence_penalty=1)
-        report_engine("engine, 256 x (7,600 shared + 64 + 512)", instant, LONG)
+        crowd = partial(crowd_rate, instant.engine)
+        report("engine, 256 x (64 + 128)", crowd)
+        report("the same, with one penalised request", partial(crowd, presence_penalty=1))
+        report("engine, 256 decoding near position 8,000", partial(decoding_rate, instant.engine))

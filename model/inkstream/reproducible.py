@@ -22,6 +22,7 @@ _TAYLOR_TERMS = 9
 
 
 @lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def log(x: float) -> float:
     return float(_DECIMAL.ln(Decimal(x)))
 

@@ -3,6 +3,7 @@
 from unittest.mock import patch
 
 import pytest
+from msgspec import structs
 
 from inkstream import GenerateOptions
 from inkstream.backends.choice import create_backend
@@ -40,7 +41,9 @@ class Overlapped(Watched):
 
     def launch(self, step):
         spans = [
-            span._replace(tokens=[each if each >= 0 else self._drawn[each] for each in span.tokens])
+            structs.replace(
+                span, tokens=[each if each >= 0 else self._drawn[each] for each in span.tokens]
+            )
             for span in step.spans
         ]
         step.make_draws()

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from msgspec.structs import astuple
 
 from inkstream.backends.cost import StepCost
 from inkstream.backends.interface import PAGE_SIZE, Capacity
@@ -63,7 +64,8 @@ class Bench:
         windows = [window for span in plan.spans for window in self._compute(span)]
         rows = [target.row for target in plan.targets]
         assert rows == sorted(set(rows))
-        for sequence, place, row in plan.targets:
+        assert len(rows) <= self.capacity.max_draws or self.drafts
+        for sequence, place, row in map(astuple, plan.targets):
             if place >= sequence.length:
                 continue  # it followed a wrong draft
             assert place == self.drawn[sequence]
@@ -370,6 +372,15 @@ def test_a_prompt_cancelled_midway_offers_only_what_it_computed():
     bench.step()
     bench.cancel(sequence)
     assert bench.cached(prompt) == 16
+
+
+def test_a_step_scores_no_more_prompt_tokens_than_the_back_end_has_room_for():
+    bench = Bench(max_batch=3, scored_tokens=5)
+    for length in (12, 13):
+        bench.submit([1] * length, scored=True)
+    bench.submit([2] * 40)
+    assert bench.step() == [5, 1, 40]
+    bench.finish()
 
 
 def test_a_page_that_ends_on_a_pending_token_is_offered_once_that_is_known():

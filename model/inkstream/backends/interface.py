@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from inkstream.backends.cost import StepCost, WeightCost
 from inkstream.errors import DeviceError
 from inkstream.sampling.draw import Draw, Drawn
@@ -31,15 +33,15 @@ def pending_token(draw_index: int) -> int:
     return -1 - draw_index
 
 
-class Span(NamedTuple):
+class Span(Struct, frozen=True, gc=False):
     """Consecutive tokens of one sequence. Each takes one row of the step."""
 
     tokens: list[int]
     """Ids. An asynchronous back end may also be given a `pending_token`."""
     start: int
     """The position of the first token."""
-    pages: list[int]
-    """Position p lives in `pages[p // PAGE_SIZE]`. The list changes once `launch` returns."""
+    pages: Sequence[int]
+    """Position p lives in `pages[p // PAGE_SIZE]`. It changes once `launch` returns."""
     state: Sequence[int] = ()
     """The pages of the recurrent layers' state, which the span moves on. At 0 it starts blank."""
     rope_offset: int = 0
@@ -87,6 +89,12 @@ class Capacity:
     """Whether each sequence must be a single span, as in an encoder."""
     rope_switch: int = 0
     """The model's, which is also the `rope_offset` of any sequence that is longer."""
+    scored_tokens: int | None = None
+    """The most prompt tokens that a step scores, beyond one for each span. None is a chunk."""
+
+    @property
+    def max_draws(self) -> int:
+        return self.max_batch + min(self.chunk_tokens, self.scored_tokens or self.chunk_tokens)
 
     @property
     def max_rows(self) -> int:

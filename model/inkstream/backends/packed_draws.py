@@ -47,7 +47,8 @@ def pack_draws(step: Step) -> tuple[bytearray, bytearray]:
             row,
             draw.vocabulary,
             draw.top_k,
-            *divmod(draw.key, 2**32),
+            draw.key >> 32,
+            draw.key & 0xFFFFFFFF,
             -1 if draw.logprobs is None else min(draw.logprobs, draw.vocabulary),
             -1 if draw.forced is None else draw.forced,
             adjustments,
@@ -62,7 +63,7 @@ def pack_draws(step: Step) -> tuple[bytearray, bytearray]:
 
 def unpack_results(step: Step, words: NDArray[np.int32]) -> list[Drawn]:
     ids, logprobs = words[:, ::2], words.view(np.float32)[:, 1::2]
-    drawn = [Drawn(token) for token in ids[:, 0].tolist()]
+    drawn = list(map(Drawn, ids[:, 0].tolist()))
     for index, draw in enumerate(step.draws):
         if draw.logprobs is not None and drawn[index].token >= 0:
             own = index, slice(1 + min(draw.logprobs, draw.vocabulary))

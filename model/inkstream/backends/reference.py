@@ -148,7 +148,7 @@ class ReferenceBackend:
     def _slots_of(self, span: Span) -> Tensor:
         """For each position up to the span's end, its page and its place there."""
         positions = torch.arange(span.start + len(span.tokens), device=self.device)
-        pages = self._indices(span.pages)[positions // PAGE_SIZE]
+        pages = self._indices(list(span.pages))[positions // PAGE_SIZE]
         return torch.stack([pages, positions % PAGE_SIZE], dim=1)
 
     def _indices(self, values: list[int]) -> Tensor:

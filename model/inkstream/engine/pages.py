@@ -7,7 +7,7 @@ share it, nobody writes to it again, and it outlives its holders until the pool 
 import hashlib
 from array import array
 from collections import Counter, OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 
@@ -63,7 +63,7 @@ class PagePool:
         holders = Counter(chain.from_iterable(holdings))
         return sum(self._holders[page] == count for page, count in holders.items())
 
-    def release(self, pages: list[int]) -> None:
+    def release(self, pages: Sequence[int]) -> None:
         # Last page first: evicting an earlier page would strand all those after it.
         for page in reversed(pages):
             self._holders[page] -= 1

@@ -1,5 +1,6 @@
 """A sequence's pages: how many it lacks, and which it can take from or give to the prefix cache."""
 
+from array import array
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -17,14 +18,16 @@ def share_prefix(pool: PagePool, sequence: Sequence, within: int) -> None:
     for digest in takewhile(pool.has, next_digests(sequence, within)):
         page, own = pool.share(digest), slice(len(sequence.digests), len(sequence.digests) + 1)
         pool.release(sequence.pages[own])
-        sequence.pages[own] = [page]
+        sequence.pages[own] = array("i", [page])
         sequence.digests.append(digest)
         sequence.computed = own.stop * PAGE_SIZE
 
 
 def publish_prefix(pool: PagePool, sequence: Sequence, stop: int) -> None:
     """Offer every whole page of known tokens before place `stop`."""
-    if stop >= (len(sequence.digests) + 1) * PAGE_SIZE:  # most steps fill no page
+    if (
+        sequence.cache_scope and stop >= (len(sequence.digests) + 1) * PAGE_SIZE
+    ):  # most steps fill no page
         for digest in next_digests(sequence, stop):
             pool.publish(sequence.pages[len(sequence.digests)], digest)
             sequence.digests.append(digest)

@@ -8,13 +8,22 @@ When pages run out, whoever is last in the line gives up its own and waits. The 
 seat or has started counts as first. It fits the pool alone, so it finishes however the line turns.
 """
 
+from array import array
 from bisect import insort
 from collections.abc import Hashable
 from itertools import count
 from operator import attrgetter
-from typing import NamedTuple
 
-from inkstream.backends.interface import PAGE_SIZE, Capacity, PageCopy, Span, pending_token
+from msgspec import Struct
+
+from inkstream.backends.interface import (
+    MOST_DRAFTS,
+    PAGE_SIZE,
+    Capacity,
+    PageCopy,
+    Span,
+    pending_token,
+)
 from inkstream.engine.line import Line, round_robin
 from inkstream.engine.pages import PagePool
 from inkstream.engine.paging import missing_pages, publish_prefix, share_prefix
@@ -25,7 +34,7 @@ PROMPTS_SHARE = 4
 """However much there is to decode, prompts get one part in this many of a step."""
 
 
-class Target(NamedTuple):
+class Target(Struct, frozen=True, gc=False):
     """The logits of `row` are the distribution of the sequence's token at `place`."""
 
     sequence: Sequence
@@ -113,27 +122,56 @@ class Scheduler:
         for sequence in self.running:
             (prompts if sequence.prefilling else decoding).append(sequence)
 
+        plan = Plan()
+        if prompts or not self._surely_fit(decoding):
+            decoding = self._share_step(prompts, decoding, plan)
+        self._decode(decoding, plan)
+        for sequence in [sequence for sequence in self.running if sequence.finished]:
+            self.remove(sequence)
+        return plan
+
+    def _surely_fit(self, decoding: list[Sequence]) -> bool:
+        """Whether a step could pay for these even if each were the dearest that any can be."""
+        cost, rows = self._capacity.cost, 1 + MOST_DRAFTS
+        furthest = max([sequence.computed for sequence in decoding], default=0)
+        most = len(decoding) * cost.of_span(furthest, rows, rows)
+        return len(decoding) <= self._capacity.max_batch and most <= cost.budget
+
+    def _share_step(
+        self, prompts: list[Sequence], decoding: list[Sequence], plan: Plan
+    ) -> list[Sequence]:
+        """Plan the prompts' part of the step, and say which sequences may decode in the rest."""
         spans, budget = self._capacity.max_batch, self._capacity.cost.budget
         if len(prompts) == 1 and not decoding:
             budget *= 2  # nobody else is kept waiting
         kept_spans = min(len(prompts), -(-spans // PROMPTS_SHARE))
         kept_budget = budget // PROMPTS_SHARE if prompts else 0
         costs = self._choose_decoders(decoding, spans - kept_spans, budget - kept_budget)
-
-        plan = Plan()
-        if prompts:  # first, since starting one may preempt a decoding sequence
+        if prompts:
             rows = self._capacity.max_rows - sum(1 + len(sequence.drafts) for sequence in costs)
             budget = max(kept_budget, budget - sum(costs.values()))
             self._prefill(self._in_turn(prompts), spans - len(costs), rows, budget, plan)
-        for sequence in costs:
-            if sequence.pages:
-                self._advance(sequence, sequence.length - sequence.computed, plan)
-        for sequence in [sequence for sequence in self.running if sequence.finished]:
-            self.remove(sequence)
-        if self._capacity.rope_switch:
-            for sequence in [sequence for sequence in self.running if sequence.outgrew_rope]:
-                self._preempt(sequence)
-        return plan
+        return [
+            sequence for sequence in costs if sequence.pages
+        ]  # a prompt may have preempted some
+
+    def _decode(self, decoding: list[Sequence], plan: Plan) -> None:
+        """`_advance` each. The usual case is written out, since it runs for every token."""
+        spans, targets = plan.spans, plan.targets
+        for sequence in decoding:
+            start = sequence.computed
+            stop = start + 1
+            usual = sequence.use_cache and not (sequence.drafts or sequence.state)
+            if not (usual and sequence.target == stop < self._context):
+                self._advance(sequence, sequence.length - start, plan)
+                continue
+            publish_prefix(self.pool, sequence, stop)
+            newest = (sequence.pending or sequence.tokens)[-1]
+            spans.append(Span([newest], start, sequence.pages, (), sequence.rope_offset))
+            sequence.pending.append(pending_token(len(targets)))
+            targets.append(Target(sequence, stop, plan.rows))
+            sequence.computed, sequence.target, sequence.turn = stop, stop + 1, next(self._turns)
+            plan.rows += 1
 
     def _assign_seats(self) -> None:
         if self._line_changed:
@@ -150,7 +188,7 @@ class Scheduler:
     def _make_room(self) -> None:
         """Give each running sequence the pages that its window needs, in the order of the line."""
         for sequence in self.running:  # preemption shortens the list from its end
-            while sequence.pages and missing_pages(sequence) > 0:
+            while 0 < PAGE_SIZE * len(sequence.pages) < sequence.length - sequence.window_start:
                 if self.pool.available:
                     sequence.pages.append(self.pool.allocate())
                 else:
@@ -213,6 +251,8 @@ class Scheduler:
                 continue
             position, scored = sequence.position, sequence.target < sequence.length
             affordable = rows if whole else max(1, cost.rows_within(budget, position, scored))
+            if scored and (most := self._capacity.scored_tokens):
+                affordable = min(affordable, max(1, most - len(plan.targets)))
             length = min(affordable, rows - plan.rows, sequence.next_stop() - sequence.computed)
             budget -= cost.of_span(position, length, length if scored else 1)
             planned.add(sequence)
@@ -239,7 +279,7 @@ class Scheduler:
             if sequence.cached_tokens is not None:
                 # It has started before. Two could otherwise evict each other as the line turns.
                 behind = [each for each in behind if each.arrival > sequence.arrival]
-            freed = self.pool.freed_by(each.pages + each.state for each in behind)
+            freed = self.pool.freed_by([*each.pages, *each.state] for each in behind)
             if missing > self.pool.available + freed:
                 self._release(sequence)
                 return False
@@ -249,7 +289,7 @@ class Scheduler:
             sequence.cached_tokens = sequence.position
         sequence.expected_hit = 0
         sequence.state = [self.pool.allocate() for _ in range(state_pages)]
-        sequence.pages += [self.pool.allocate() for _ in range(missing - state_pages)]
+        sequence.pages.extend(self.pool.allocate() for _ in range(missing - state_pages))
         self.waiting.remove(sequence)
         insort(self.running, sequence, key=self._rank)
         return True
@@ -281,6 +321,6 @@ class Scheduler:
             # or gone since, its own later pages could not be reached.
             for page, digest in zip(sequence.pages, sequence.digests, strict=False):
                 self.pool.publish(page, digest)
-        self.pool.release(sequence.pages + sequence.state)
-        sequence.pages, sequence.state = [], []
+        self.pool.release([*sequence.pages, *sequence.state])
+        sequence.pages, sequence.state = array("i"), []
         sequence.restart(self._context)

@@ -5,6 +5,7 @@ hits, preemption, `use_cache=False` and the sliding window all just move those t
 model with recurrent layers also has a state, which stands at `computed`.
 """
 
+from array import array
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -32,7 +33,8 @@ class Sequence:
     """For the places after those, the `pending_token` of each draw that is under way."""
     window_start: int = 0
     computed: int = 0
-    pages: list[int] = field(default_factory=list)
+    pages: "array[int]" = field(default_factory=lambda: array("i"))
+    """An array, so that a back end can copy it at once, however long it is."""
     digests: list[bytes] = field(default_factory=list)
     """Of the leading pages that have been shared or published."""
     cached_tokens: int | None = None

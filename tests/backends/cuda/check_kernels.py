@@ -353,6 +353,14 @@ def test_closing_frees_the_weights_and_the_buffers():
     assert [each() for each in held] == [None] * len(held)
 
 
+@pytest.mark.parametrize(("max_batch", "megabytes"), [(4, 50), (256, 370)])
+def test_the_samplers_scratch_follows_the_batch(max_batch, megabytes):
+    config, gpu = replace(ONE_LAYER, vocab_size=151_936), InterpretedGpu()
+    capacity = Capacity(max_batch, chunk_tokens=768)
+    backend = CudaBackend(spec_of(config), random_gpt(config).state_dict(), capacity, gpu)
+    assert sum(each.nbytes for each in backend._ops._buffers.values()) < megabytes * 2**20
+
+
 def test_the_pool_takes_its_share_of_free_memory():
     page_bytes = TINY.layers * 2 * PAGE_SIZE * TINY.key_width * 2
     assert backend_for(random_gpt(), free_bytes=50 * page_bytes).pages == 50 * KV_SHARE

@@ -40,7 +40,9 @@ class StandIn(ReferenceBackend):
 
     def launch(self, step):
         self.ran.append(messages.pack_inputs(step.spans, [], (1, 1))[0])
-        spans = [span._replace(tokens=list(map(self.known, span.tokens))) for span in step.spans]
+        spans = [
+            structs.replace(span, tokens=list(map(self.known, span.tokens))) for span in step.spans
+        ]
         self._drawn = drawn = super().launch(step._replace(spans=spans))()
         return lambda: drawn
 

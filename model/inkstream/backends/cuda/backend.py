@@ -25,6 +25,8 @@ from inkstream.spec import ModelSpec
 
 KV_SHARE = 0.8
 """Of the memory that weights and buffers leave free. Graphs and other programs get the rest."""
+SCORED_TOKENS = 32
+"""Each draw of a step takes two float32 rows of the vocabulary, which is most of the scratch."""
 
 
 class CudaBackend:
@@ -45,6 +47,7 @@ class CudaBackend:
         self.context, self.vocab_size = spec.context, spec.vocab_size
         self._gpu, self._pooling = gpu, spec.pooling
         self._draw_count = 0
+        capacity = replace(capacity, scored_tokens=SCORED_TOKENS)
         self.buckets = buckets = messages.all_buckets(capacity.max_rows, spec.context)
         with preparing(), gpu.active():
             self._ops = ops = Operations(gpu, spec, capacity, tuning or Tuning())

@@ -6,7 +6,7 @@ same array, and kernels read from it how many rows are real and leave the others
 
 from array import array
 from functools import cache
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -77,15 +77,18 @@ def pack_inputs(
     spans: list[Span], drawn_rows: list[int], block_rows: tuple[int, int]
 ) -> tuple[Bucket, Tensor]:
     """`block_rows` is the most rows in a small block, and in a large one."""
-    tokens, starts, tables, states, rope_offsets = zip(*spans, strict=True)
+    tokens: list[int] = []
     pages, table_starts = array("i"), []
-    for state, table in zip(states, tables, strict=True):
-        if state:
-            pages.extend(state)
+    for span in spans:
+        tokens += span.tokens
+        if span.state:
+            pages.extend(span.state)
         table_starts.append(len(pages))
-        pages.extend(table)
+        pages.extend(span.pages)  # one copy of memory, as a sequence keeps its table in an array
 
-    lengths = np.fromiter(map(len, tokens), np.int64, len(spans))
+    starts = np.array([span.start for span in spans])
+    rope_offsets = np.array([span.rope_offset for span in spans])
+    lengths = np.array([len(span.tokens) for span in spans])
     span_of = np.arange(len(spans)).repeat(lengths)
     offsets = np.arange(len(span_of)) - (lengths.cumsum() - lengths)[span_of]
     stops = lengths + starts
@@ -100,9 +103,9 @@ def pack_inputs(
         small_block_count=[len(small_blocks)],
         large_block_count=[len(large_blocks)],
         draw_count=[len(drawn_rows)],
-        tokens=list(chain.from_iterable(tokens)),
-        positions=(stops - lengths)[span_of] + offsets,
-        rope_rows=(stops - lengths + rope_offsets)[span_of] + offsets,
+        tokens=tokens,
+        positions=starts[span_of] + offsets,
+        rope_rows=(starts + rope_offsets)[span_of] + offsets,
         stops=stops[span_of],
         block_tables=np.array(table_starts)[span_of],
         small_blocks=small_blocks,

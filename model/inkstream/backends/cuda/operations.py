@@ -56,7 +56,7 @@ class Operations:
         self._gpu = gpu
         self._spec = spec
         self._tuning = tuning
-        self._most_rows, self._most_draws = largest.rows, min(largest.rows, capacity.max_rows)
+        self._most_rows, self._most_draws = largest.rows, capacity.max_draws
         self.matrices: list[Tensor] = []
         self._buffers: dict[tuple[object, ...], Tensor] = {}
         ropes = {each.rope for each in spec.attentions}
