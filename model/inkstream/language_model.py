@@ -8,7 +8,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from inkstream.backends.choice import create_backend, device_for
+from inkstream.backends.choice import create_backend, device_for, packs
+from inkstream.backends.neighbours import ALONE, Neighbours
 from inkstream.backends.pooling import Floats
 from inkstream.chat.chunks import ChatChunk, read_chunks
 from inkstream.chat.messages import ChatOptions, Message, Tool, conversation
@@ -20,11 +21,12 @@ from inkstream.engine.engine import Engine
 from inkstream.engine.request import OnToken
 from inkstream.errors import RequestError
 from inkstream.forks import fork_safe
-from inkstream.loading.model import open_model
+from inkstream.loading.model import Model, open_model
 from inkstream.options import UNLIMITED, GenerateOptions
 from inkstream.results import Completion, Token
 from inkstream.settings import DEFAULT_MODEL, LoadSettings
 from inkstream.spec import PoolingSpec
+from inkstream.text.tokenizer import Tokenizer
 
 EXAMPLE_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -191,9 +193,18 @@ def _wait_for(future: Future[_Result]) -> _Result:
 def load(name: str | Path = DEFAULT_MODEL, **settings: Any) -> LanguageModel:
     """Load a folder or a Hugging Face model. Keyword arguments are fields of `LoadSettings`."""
     asked = LoadSettings.checked(**settings)
-    device = settings["device"] = device_for(asked)
-    model, tokenizer = open_model(name, asked, packed=device == "cpu" and asked.precision != 32)
-    backend = create_backend(model.spec, model.weights, model.parameters, **settings)
+    asked = asked.model_copy(update={"device": device_for(asked)})
+    return start_model(name, *open_model(name, asked, packs(asked)), asked, ALONE)
+
+
+def start_model(
+    name: str | Path,
+    model: Model,
+    tokenizer: Tokenizer,
+    asked: LoadSettings,
+    neighbours: Neighbours,
+) -> LanguageModel:
+    backend = create_backend(model.spec, model.weights, model.parameters, neighbours, **dict(asked))
     card = ModelCard(model.revision, model.sampling_defaults, model.slides, model.spec.pooling)
     engine = Engine(backend, tokenizer, asked.max_queue)
     return LanguageModel(str(name), engine, card, model.in_weight_cache)

@@ -282,6 +282,16 @@ def test_a_killed_replica_is_passed_over_and_then_replaced(client, serve_run, se
     assert len(before & after) == 1
 
 
+def test_a_replica_loads_a_list_of_models(model_folder, monkeypatch):
+    context = SimpleNamespace(get_assigned_resources=lambda: {"CPU": 1})
+    monkeypatch.setattr("ray.get_runtime_context", lambda: context)
+    monkeypatch.setattr("inkstream_server.ray_serve._log_through_ray", lambda: None)
+    entries = [f"talk={model_folder}", str(model_folder)]
+    models = Replica(Arguments(model=entries, precision=32, require_key=False))._models
+    assert list(models) == ["talk", str(model_folder)]
+    assert all(model.generate([1], max_new_tokens=1).tokens for model in models.values())
+
+
 def test_a_replica_is_as_healthy_as_its_engine():
     replica = Replica.__new__(Replica)
     with tiny_model(device="cpu", precision=32) as model:

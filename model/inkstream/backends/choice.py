@@ -8,7 +8,8 @@ from inkstream.backends.cost import StepCost
 from inkstream.backends.cpu.image import Image
 from inkstream.backends.cuda import probe
 from inkstream.backends.fit import draft_fits, spare_bytes
-from inkstream.backends.interface import SHARED_KV_BYTES, Backend, Capacity
+from inkstream.backends.interface import MEBIBYTE, SHARED_KV_BYTES, Backend, Capacity
+from inkstream.backends.neighbours import ALONE, Neighbours
 from inkstream.errors import DeviceError
 from inkstream.machine import default_threads
 from inkstream.settings import MAX_BATCH, Device, LoadSettings, Precision
@@ -54,6 +55,11 @@ def device_for(asked: LoadSettings) -> Device:
     return chosen
 
 
+def packs(asked: LoadSettings) -> bool:
+    """Whether the CPU's kernels will run the model. The device must have been resolved."""
+    return asked.device == "cpu" and asked.precision != 32
+
+
 def pack_weights(
     spec: ModelSpec, weights: "Mapping[str, Tensor]", parameters: int, asked: LoadSettings
 ) -> Image:
@@ -80,7 +86,11 @@ def _speculates(spec: ModelSpec, asked: LoadSettings) -> bool:
 
 
 def create_backend(
-    spec: ModelSpec, weights: "Mapping[str, Tensor] | Image", parameters: int = 0, **settings: Any
+    spec: ModelSpec,
+    weights: "Mapping[str, Tensor] | Image",
+    parameters: int = 0,
+    neighbours: Neighbours = ALONE,
+    **settings: Any,
 ) -> Backend:
     """`parameters` counts the weights, before any is read. `settings` are `LoadSettings`.
 
@@ -90,14 +100,17 @@ def create_backend(
     precision, chosen = asked.precision, device_for(asked)
     threads = asked.threads or default_threads()
     cost = StepCost.of(spec, STEP_BUDGET[chosen] * (threads if chosen == "cpu" else 1))
-    spare = SHARED_KV_BYTES
+    spare, kv_cache_mb = SHARED_KV_BYTES, asked.kv_cache_mb
     if chosen == "cpu":
         spare = spare_bytes(parameters, precision, _drafts(spec, parameters, asked))
+        spare = neighbours.part_of_host(spare)
+    elif neighbours.later and precision != 32 and not kv_cache_mb:
+        kv_cache_mb = _part_of_gpu(parameters * precision // 8, neighbours) // MEBIBYTE
     capacity = Capacity(
         asked.max_batch or MAX_BATCH[chosen],
         max(CHUNK_TOKENS[chosen], 0 if spec.causal else spec.context),  # an encoder's whole text
         threads,
-        asked.kv_cache_mb,
+        kv_cache_mb,
         cost,
         spare,
         whole_spans=not spec.causal,
@@ -110,6 +123,14 @@ def create_backend(
     from inkstream.backends.cpu.backend import CpuBackend  # numba is slow to import
 
     return CpuBackend(spec, weights, capacity, _speculates(spec, asked))
+
+
+def _part_of_gpu(weight_bytes: int, neighbours: Neighbours) -> int:
+    """By default a KV cache would take nearly all of the GPU, and leave none for later models."""
+    from inkstream.backends.cuda.backend import KV_SHARE  # needs Triton
+    from inkstream.backends.cuda.gpu import Gpu
+
+    return neighbours.part_of_gpu(Gpu().free_bytes() - weight_bytes, KV_SHARE)
 
 
 def _torch_backend(

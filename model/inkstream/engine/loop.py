@@ -10,6 +10,7 @@ from collections.abc import Callable
 from traceback import clear_frames
 from typing import Any, NamedTuple, cast
 
+from inkstream.backends.clock import own_seconds
 from inkstream.backends.interface import Backend, Step
 from inkstream.engine.meter import Meter, Stopwatch
 from inkstream.engine.pages import PagePool
@@ -89,10 +90,10 @@ class StepLoop:
             make_draws()
         self.steps += 1
         self.meter.batch.add(len(plan.spans))
-        began = time.perf_counter()
+        began = own_seconds()
         results = self._backend.launch(step)
         if self._drafter:
-            self._drafter.time_step(step, time.perf_counter() - began)
+            self._drafter.time_step(step, own_seconds() - began)
         return _Launched(plan.targets, draws, results)
 
     def _draw(self, target: Target) -> Draw:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from inkstream.backends.clock import own_seconds
 from inkstream.backends.cpu.runtime import threads, turns
 from inkstream.backends.cpu.runtime.waiting import SLEEPERS
 from tests.support.models import VARIANTS, tiny_model
@@ -75,3 +76,21 @@ def test_a_callback_may_use_another_model():
             "a", max_new_tokens=1, on_token=lambda _: answers.append(inner.generate("b"))
         )
     assert len(answers) == 1
+
+
+def test_a_wait_for_the_cores_is_not_taken_for_a_slow_step(monkeypatch):
+    def timed_step():
+        began = own_seconds()
+        with lock:
+            return own_seconds() - began
+
+    lock, now = turns.Turns(), [0.0]
+    monkeypatch.setattr(
+        "inkstream.backends.clock.time", SimpleNamespace(perf_counter=lambda: now[0])
+    )
+    with ThreadPoolExecutor(1) as thread:
+        with lock:
+            seconds = thread.submit(timed_step)
+            wait_until(lambda: lock._changed._waiters)
+            now[0] += 5
+        assert seconds.result() == 0

@@ -119,7 +119,9 @@ class CpuBackend:
         return torch.tensor(self._output(int(self._state["draw_count"])))
 
     def close(self) -> None:
+        """Gives all its memory back, whoever still holds this object."""
         self._team.close()
+        del self._arena, self._constants, self._pool, self._rope_tables
 
     def _output(self, rows: int) -> Floats:
         """A view of the rows that the pass has ended with."""

@@ -5,9 +5,9 @@ of being kept is worth more than the time that it takes to make and to verify. S
 the batch or the context grows, or when guesses go wrong, down to no drafts at all.
 """
 
-import time
 from itertools import accumulate
 
+from inkstream.backends.clock import own_seconds
 from inkstream.backends.interface import MOST_DRAFTS, Backend, Speculation, Step
 from inkstream.engine.request import Request
 from inkstream.engine.scheduler import Scheduler
@@ -124,13 +124,13 @@ class Drafter:
         ]
 
     def _run_copy(self, growing: list[Branch]) -> None:
-        began = time.perf_counter()
+        began = own_seconds()
         spans = [branch.span() for branch in growing]
         last_rows = [*accumulate((len(span.tokens) for span in spans), initial=-1)][1:]
         step = Step(spans, last_rows, [branch.draw for branch in growing])
         for branch, (token, margin) in zip(growing, self.speculation.draft(step), strict=True):
             branch.add_copy_guess(Guess(token, margin_kind(margin)))
-        self._pace.learn(Weights.COPY, step, time.perf_counter() - began)
+        self._pace.learn(Weights.COPY, step, own_seconds() - began)
 
     def _prune(self, batch: list[Branch], price: float) -> None:
         """Keep the likeliest drafts, as many as are worth verifying."""

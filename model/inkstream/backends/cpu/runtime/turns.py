@@ -9,6 +9,8 @@ import threading
 import time
 from dataclasses import dataclass
 
+from inkstream.backends import clock
+
 LEAD_SECONDS = 0.01
 """How far ahead of a waiting model one may get. Changing over at every step would empty caches."""
 
@@ -48,7 +50,8 @@ class Turns:
             self._waiting.append(account)
             try:
                 while self._running or self._next() is not account:
-                    self._changed.wait(None if self._running else GRACE_SECONDS)
+                    with clock.stopped():
+                        self._changed.wait(None if self._running else GRACE_SECONDS)
             finally:
                 self._waiting.remove(account)
             self._owner.seconds += min(self._lap(), GRACE_SECONDS)
