@@ -25,9 +25,8 @@ def share_prefix(pool: PagePool, sequence: Sequence, within: int) -> None:
 
 def publish_prefix(pool: PagePool, sequence: Sequence, stop: int) -> None:
     """Offer every whole page of known tokens before place `stop`."""
-    if (
-        sequence.cache_scope and stop >= (len(sequence.digests) + 1) * PAGE_SIZE
-    ):  # most steps fill no page
+    # Most steps fill no page.
+    if sequence.cache_scope and stop >= (len(sequence.digests) + 1) * PAGE_SIZE:
         for digest in next_digests(sequence, stop):
             pool.publish(sequence.pages[len(sequence.digests)], digest)
             sequence.digests.append(digest)

@@ -94,8 +94,8 @@ class Scheduler:
 
     @property
     def has_slack(self) -> bool:
-        """Whether the next step only decodes, and each of its sequences could take a new page."""
-        if self.waiting or self.pool.available < len(self.running):
+        """Whether the next step only decodes, and has a span and a new page for each sequence."""
+        if self.waiting or len(self.running) > min(self._capacity.max_batch, self.pool.available):
             return False
         return not any(sequence.prefilling for sequence in self.running)
 
@@ -128,6 +128,9 @@ class Scheduler:
         self._decode(decoding, plan)
         for sequence in [sequence for sequence in self.running if sequence.finished]:
             self.remove(sequence)
+        if self._capacity.rope_switch:
+            for sequence in [sequence for sequence in self.running if sequence.outgrew_rope]:
+                self._preempt(sequence)
         return plan
 
     def _surely_fit(self, decoding: list[Sequence]) -> bool:
@@ -151,9 +154,7 @@ class Scheduler:
             rows = self._capacity.max_rows - sum(1 + len(sequence.drafts) for sequence in costs)
             budget = max(kept_budget, budget - sum(costs.values()))
             self._prefill(self._in_turn(prompts), spans - len(costs), rows, budget, plan)
-        return [
-            sequence for sequence in costs if sequence.pages
-        ]  # a prompt may have preempted some
+        return [each for each in costs if each.pages]  # a prompt may have preempted some
 
     def _decode(self, decoding: list[Sequence], plan: Plan) -> None:
         """`_advance` each. The usual case is written out, since it runs for every token."""
