@@ -198,10 +198,11 @@ class Decoder(Generic[Rows, Matrix]):
             bias = place(weights[f"{name}.conv.bias"]) if own.bias else None
             convolution = Convolution(index, filters, bias, gated=isinstance(own, ConvolutionSpec))
             if isinstance(own, DeltaRuleSpec):
-                log_rates, step_bias, gain = (
-                    place(weights[f"{name}.{part}"]) for part in ("A_log", "dt_bias", "norm.weight")
+                step_bias, gain = (
+                    place(weights[f"{name}.{part}"]) for part in ("dt_bias", "norm.weight")
                 )
-                rates = log_rates.new_tensor([*map(reproducible.exp, log_rates.tolist())])
+                log_rates = weights[f"{name}.A_log"].float().tolist()
+                rates = step_bias.new_tensor([*map(reproducible.exp, log_rates)])
                 core = DeltaRule(own, index, convolution, rates, step_bias, gain)
             first, last = linear(f"{name}.input", own.bias, ln1), linear(f"{name}.proj", own.bias)
             return _Mixer(first, core or convolution, last)

@@ -106,7 +106,10 @@ def compile_model(name, capability):
     else:
         spec = with_windows(spec_of(MODELS[name]), *[WINDOWS.get(name)] * MODELS[name].layers)
     gpu, shapes = CompilingGpu(capability), parameter_shapes(spec)
-    weights = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
+    weights = {  # the host reads some vectors
+        name: torch.zeros(shape, device="meta" if len(shape) > 1 else "cpu")
+        for name, shape in shapes.items()
+    }
     CudaBackend(spec, weights, Capacity(MAX_BATCH["cuda"], CHUNK_TOKENS["cuda"]), gpu)
     return list(gpu.kernels.values())
 
