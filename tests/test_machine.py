@@ -77,9 +77,21 @@ def test_the_default_kv_cache_holds_a_whole_context_if_memory_allows(
     assert capacity.pages(context, qwen3_page_bytes) * PAGE_SIZE == tokens
 
 
+@pytest.mark.parametrize(("megabytes", "fits"), [(4800, False), (6200, True)])
+def test_a_draft_is_made_only_with_room_to_calibrate_it(monkeypatch, megabytes, fits):
+    monkeypatch.setattr(fit, "usable_memory", lambda: megabytes * 2**20)
+    assert fit.draft_fits(1_700_000_000, 16) == fits
+    assert fit.spare_bytes(1_700_000_000, 16, draft=True) < fit.spare_bytes(1_700_000_000, 16)
+
+
 @pytest.mark.parametrize(
     ("megabytes", "precision", "remedy"),
-    [(800, 32, "Set precision to 16"), (650, 16, "Set precision to 8"), (500, 8, "smaller model")],
+    [
+        (800, 32, "Set precision to 16"),
+        (650, 16, "Set precision to 8"),
+        (500, 8, "smaller model"),
+        (700, 4, "Set precision to 8"),
+    ],
 )
 def test_a_model_that_cannot_fit_is_refused_with_the_precision_that_would(
     monkeypatch, megabytes, precision, remedy

@@ -37,6 +37,15 @@ def scored_text(name):
     return ids, oracle(name)(torch.tensor([ids])).logits[0]
 
 
+def mean_kl(name, **settings):
+    (ids, expected), checkpoint = scored_text(name), read_checkpoint(name)
+    backend = create_backend(checkpoint.spec, checkpoint.weights, speculation="off", **settings)
+    with closing(backend):
+        logits = logits_of(backend, ids)
+    ours, theirs = logits.double().log_softmax(-1), expected.double().log_softmax(-1)
+    return kl_div(ours, theirs, log_target=True, reduction="batchmean").item()
+
+
 @pytest.fixture(scope="module")
 def gpt2_oracle():
     return oracle(GPT2)
@@ -44,14 +53,16 @@ def gpt2_oracle():
 
 @pytest.mark.parametrize("name", [GPT2, SMOLLM2], ids=["gpt2", "smollm2"])
 def test_mean_kl_from_float32(name, any_backend):
-    (ids, expected), checkpoint = scored_text(name), read_checkpoint(name)
-    with closing(create_backend(checkpoint.spec, checkpoint.weights, **any_backend)) as backend:
-        logits = logits_of(backend, ids)
-    ours, theirs = logits.double().log_softmax(-1), expected.double().log_softmax(-1)
-    mean_kl = kl_div(ours, theirs, log_target=True, reduction="batchmean").item()
-    assert mean_kl <= LOOSER_KL.get(
-        (name, backend.precision), TOLERANCES[backend.precision].mean_kl
-    )
+    precision = any_backend["precision"]
+    limit = LOOSER_KL.get((name, precision), TOLERANCES[precision].mean_kl)
+    assert mean_kl(name, **any_backend) <= limit
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"), [(GPT2, 0.03), (SMOLLM2, 0.07)], ids=["gpt2", "smollm2"]
+)
+def test_mean_kl_at_4_bits(name, limit):
+    assert mean_kl(name, device="cpu", precision=4) <= limit
 
 
 def test_the_engine_gives_transformers_greedy_tokens(gpt2_oracle, any_backend):

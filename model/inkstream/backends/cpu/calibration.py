@@ -16,7 +16,7 @@ from inkstream.sampling.draw import Draw
 from inkstream.sampling.noise import noise_key
 from inkstream.spec import ModelSpec
 
-SEQUENCES, LENGTH = 32, 32
+SEQUENCES, LENGTH = 16, 64
 TEMPERATURE = 1.0
 COMMON_TOKENS = 4096
 """First tokens are spread over so many ids. Tokenizers number their commonest tokens first."""

@@ -25,7 +25,7 @@ Samples = dict[int, Tensor]
 
 BLOCK_GROUPS = 48
 """Errors are fed back within this many groups. Time grows in proportion."""
-DAMPING = 0.2
+DAMPING = 1.0
 """Each input counts as if it had this share of independent noise, since samples are few."""
 FLOOR = 0.01
 """And this share of the typical input's, in case the samples have missed its use."""
@@ -56,7 +56,7 @@ def pack_aware(weight: Tensor, samples: Tensor | None, arena: Arena, threads: in
         for start in range(0, len(rows), LANES):
             panel, own = np.zeros_like(work[0]), rows[start : start + LANES]
             with np.errstate(all="ignore"):  # damaged weights are reported when they are used
-                np.multiply(own.T[places], inverse, out=panel[:, : len(own)])
+                np.multiply(own.take(places, axis=1).T, inverse, out=panel[:, : len(own)])
             addresses = panel.ctypes.data, factors.ctypes.data
             round_panel(record, first + start, *addresses, factors.shape[1], work.ctypes.data)
 

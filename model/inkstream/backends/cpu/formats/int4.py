@@ -91,7 +91,8 @@ def unpack_row(matrix: Record, output: int, target: Pointer) -> None:
 
 
 @inlined
-def _to_bytes(nibbles: Vector) -> Vector:
+def to_bytes(nibbles: Vector) -> Vector:
+    """The level of each byte's low nibble, as `int8` stores a weight."""
     word = lane_numbers() & 3
     table = splat(_TABLE[0])  # the compiler makes a constant of it
     for index in range(1, 4):
@@ -101,12 +102,12 @@ def _to_bytes(nibbles: Vector) -> Vector:
 
 @inlined
 def _low_weights(line: Pointer) -> Vector:
-    return _to_bytes(load_pairs(line))
+    return to_bytes(load_pairs(line))
 
 
 @inlined
 def _high_weights(line: Pointer) -> Vector:
-    return _to_bytes(load_pairs(line) >> 4)
+    return to_bytes(load_pairs(line) >> 4)
 
 
 @inlined
@@ -124,5 +125,10 @@ _for_row, _for_tile, _for_twins = map(
     line_kernels(_high_weights, _multipliers, part=1, parts=2),
 )
 multiply_panels = panel_loop(
-    _for_row, _for_tile, _for_twins, outlier_line=True, rows_at_once=ROWS_IN_REGISTERS
+    _for_row,
+    _for_tile,
+    _for_twins,
+    outlier_line=True,
+    rows_at_once=ROWS_IN_REGISTERS,
+    prefetched_extras=GROUPS_PER_LINE * LANES,
 )

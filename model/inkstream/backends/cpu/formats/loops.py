@@ -121,14 +121,23 @@ def panel_loop(
     add_line_to_twins: Callable[[Twins, Pointer, Panel, int], Twins],
     outlier_line: bool,
     rows_at_once: int = TILE,
+    prefetched_extras: int = 0,
 ) -> Callable[[Record, int, int, Pointer, int, Pointer], None]:
     """A format's `multiply_panels`. With an `outlier_line`, line 0 is plain int16.
 
     A format that is short of registers takes a tile in passes of `rows_at_once`. A pass stores only
-    so many rows, and the compiler drops the work of the others.
+    so many rows, and the compiler drops the work of the others. One whose lines take long enough
+    for the processor's own prefetching to fall behind gives a line's bytes of `prefetched_extras`.
     """
     first_line = int(outlier_line)
     has_twins = TWINS and not (outlier_line and QUADS)  # quads' sums take twice the registers
+
+    @inlined
+    def prefetch_line(panel: Panel, line: int) -> None:
+        if prefetched_extras:
+            prefetch(panel.extras + (line + LEAD) * prefetched_extras)
+            for index in range(PLANES):
+                prefetch(panel.weights + (line * LINE + index * panel.plane))
 
     @inlined
     def sum_tile(
@@ -170,6 +179,7 @@ def panel_loop(
         if outlier_line:
             sums = add_to_row(sums, x, panel.weights, panel.plane)
         for line in range(first_line, panel.lines):
+            prefetch_line(panel, line + LEAD)
             sums = add_line_to_row(sums, x, panel, line)
         store(target, sums)
 
@@ -179,6 +189,7 @@ def panel_loop(
         if outlier_line:
             sums = add_to_tile(sums, x, panel.weights, panel.plane)
         for line in range(first_line, panel.lines):
+            prefetch_line(panel, line + LEAD)
             sums = add_line_to_tile(sums, x, panel, line)
         store(target, sums[0])
         store(target + LANES, sums[1])

@@ -34,7 +34,7 @@ def new_matrix(
     matrix.plane = plane_size(outputs, matrix.columns)
     matrix.weights = arena.reserve(2 * PLANES * matrix.plane)
     matrix.extras = arena.reserve(padded(outputs) * matrix.extra_bytes)
-    matrix.scales, matrix.corrections = (arena.reserve(4 * padded(outputs)) for _ in range(2))
+    matrix.scales = arena.reserve(4 * padded(outputs))
     matrix.outliers, matrix.smoothing = arena.keep(outliers), arena.keep(smoothing)
     return matrix
 
@@ -44,6 +44,7 @@ def pack(weight: Tensor, norm: Norm | None, bits: int, arena: Arena) -> Record:
     outputs, inputs = weight.shape
     outliers, smoothing = _outliers(inputs, norm)
     matrix = new_matrix(bits, outputs, outliers.numpy(), smoothing.numpy(), arena)
+    matrix.corrections = arena.reserve(4 * padded(outputs))
     record, inverse = np.array([matrix], MATRIX), 1 / smoothing
     batch = smoothing.new_zeros(BATCH_ROWS + LANES, inputs)  # kernels read past a row's end
     row = torch.empty(TILE * matrix.row_size, dtype=torch.int16)

@@ -10,11 +10,10 @@ own. The outliers begin every block, and take up what is left of its error, sinc
 Each lane works on one output, and every sum has a fixed order.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
-from inkstream.backends.cpu.formats.int4 import LARGEST_MULTIPLIER, LEVELS, pack_panel
-from inkstream.backends.cpu.formats.int8 import STRIPES
+from inkstream.backends.cpu.formats.int4 import LARGEST_MULTIPLIER, LEVELS, pack_panel, to_bytes
+from inkstream.backends.cpu.formats.int8 import STRIPES, ZERO_POINT
 from inkstream.backends.cpu.formats.layout import TILE
 from inkstream.backends.cpu.formats.loops import Tile
 from inkstream.backends.cpu.formats.quantize import LARGEST_ELEMENT, LARGEST_NORM, SMALLEST_SCALE
@@ -33,11 +32,13 @@ from inkstream.backends.cpu.simd.vectors import (
     splat,
     square_root,
     store,
+    to_floats,
     to_integers,
     where,
 )
 
-MIDPOINTS = tuple((low + high) / 2 for low, high in pairwise(LEVELS))
+CODE_CURVE = (1.045e-08, 8.333e-08, -4.835e-05, -5.151e-05, 0.2134, 7.922)
+"""A polynomial from a level to its index, fitted to the midpoints between the levels."""
 CANDIDATES, LEAST_CANDIDATE, CANDIDATE_STEP = 10, 0.86, 0.035
 """The multipliers that are tried, as shares of the one that just reaches a group's peak."""
 HEADROOM = 1.15
@@ -50,7 +51,6 @@ class _Work(NamedTuple):
     weights: Pointer
     targets: Pointer
     errors: Pointer
-    levels: Pointer
     codes: Pointer
     multipliers: Pointer
 
@@ -103,57 +103,40 @@ def _clamped(values: Vector, limit: float) -> Vector:
 
 
 @inlined
-def _nearest_level(values: Vector) -> Vector:
-    level = splat(float(LEVELS[0]))
-    for index in range(len(MIDPOINTS)):
-        level = where(values > MIDPOINTS[index], float(LEVELS[index + 1]), level)
-    return level
+def _code_of(values: Vector) -> Vector:
+    """The index of the nearest level, or near a midpoint perhaps of the second nearest."""
+    values, code = _clamped(values, -LEVELS[0]), splat(CODE_CURVE[0])
+    for coefficient in CODE_CURVE[1:]:
+        code = multiply_add(code, values, coefficient)
+    return to_integers(rounded(where(code < 15.0, code, 15.0)))
 
 
 @inlined
-def _code_of(level: Vector) -> Vector:
-    code = splat(0)
-    for index in range(len(MIDPOINTS)):
-        code = where(level > MIDPOINTS[index], splat(index + 1), code)
-    return code
+def _level_of(code: Vector) -> Vector:
+    return to_floats((to_bytes(code) + (128 - ZERO_POINT) & 255) - 128)
 
 
 @kernel
-def _round_group(
-    weights: Pointer, errors: Pointer, corner: Pointer, size: int, multiplier: Vector, work: _Work
-) -> Vector:
-    """Write the levels and errors that a multiplier gives, and return their cost.
+def _best_multiplier(targets: Pointer, corner: Pointer, size: int) -> Vector:
+    """For one group. `corner` is its first element on the diagonal of F [size, size].
 
-    `corner` is the group's first element on the diagonal of F [size, size].
+    The feedback within a group is weak and slow to follow, so the search leaves it out.
     """
-    inverse, cost = 1.0 / multiplier, splat(0.0)
-    for stripe in range(STRIPES - 1, -1, -1):
-        row, target = corner + stripe * size, load(work.targets + stripe * LANES)
-        for done in range(STRIPES - 1, stripe, -1):
-            target = multiply_add(load(errors + done * LANES), row[done], target)
-        level = _nearest_level(target * inverse)
-        store(work.levels + stripe * LANES, level)
-        store(errors + stripe * LANES, load(weights + stripe * LANES) - level * multiplier)
-        miss = target - level * multiplier
-        cost = multiply_add(miss * miss, row[stripe], cost)
-    return cost
-
-
-@kernel
-def _best_multiplier(
-    weights: Pointer, errors: Pointer, corner: Pointer, size: int, work: _Work
-) -> Vector:
     peak = splat(0.0)
     for stripe in range(STRIPES):
-        target = load(work.targets + stripe * LANES)
+        target = load(targets + stripe * LANES)
         peak = where(magnitude(target) > magnitude(peak), target, peak)
     sign, reach = where(peak > 0.0, -1.0, 1.0), magnitude(peak) / -LEVELS[0]
     best, least = sign, splat(3e38)
     for candidate in range(CANDIDATES):
-        share = LEAST_CANDIDATE + candidate * CANDIDATE_STEP
-        multiplier = _clamped(maximum(rounded(reach * share), splat(1.0)), LARGEST_MULTIPLIER)
-        cost = _round_group(weights, errors, corner, size, multiplier * sign, work)
-        best, least = where(cost < least, multiplier * sign, best), where(cost < least, cost, least)
+        whole = rounded(reach * (LEAST_CANDIDATE + candidate * CANDIDATE_STEP))
+        multiplier = _clamped(maximum(whole, splat(1.0)), LARGEST_MULTIPLIER) * sign
+        inverse, cost = 1.0 / multiplier, splat(0.0)
+        for stripe in range(STRIPES):
+            target = load(targets + stripe * LANES)
+            miss = target - _level_of(_code_of(target * inverse)) * multiplier
+            cost = multiply_add(miss * miss, corner[stripe * (size + 1)], cost)
+        best, least = where(cost < least, multiplier, best), where(cost < least, cost, least)
     return best
 
 
@@ -171,13 +154,19 @@ def _round_block(first: int, groups: int, factors: Pointer, size: int, work: _Wo
             for index in range(TILE):
                 place = (row + index) * LANES
                 store(work.targets + place, load(weights + place) + sums[index])
-        multiplier = _best_multiplier(weights, errors, corner, size, work)
-        _round_group(weights, errors, corner, size, multiplier, work)
+        multiplier = _best_multiplier(work.targets, corner, size)
         store(work.multipliers + (first + group) * LANES, to_integers(multiplier))
-        for stripe in range(STRIPES):
-            level = load(work.levels + stripe * LANES)
-            store(work.codes + (column + stripe) * LANES, _code_of(level))
-            squares = multiply_add(level * multiplier, level * multiplier, squares)
+        inverse = 1.0 / multiplier
+        for stripe in range(STRIPES - 1, -1, -1):
+            target = load(work.targets + stripe * LANES)
+            for later in range(STRIPES - 1, stripe, -1):
+                share = corner[stripe * size + later]
+                target = multiply_add(load(errors + later * LANES), share, target)
+            code = _code_of(target * inverse)
+            weight = _level_of(code) * multiplier
+            store(work.codes + (column + stripe) * LANES, code)
+            store(errors + stripe * LANES, load(weights + stripe * LANES) - weight)
+            squares = multiply_add(weight, weight, squares)
     for column in range(OUTLIERS - 1, -1, -1):
         change = splat(0.0)
         for done in range(end - 1, column, -1):
@@ -231,8 +220,8 @@ def round_panel(
     """Pack float32 [columns, 16] as the outputs from `first` on. F is [blocks, size, size]."""
     matrix = matrices[0]
     each = (OUTLIERS + matrix.extra_bytes * STRIPES) * LANES
-    reals, integers = floats(memory), int32s(memory) + 4 * each
-    work = _Work(reals, reals + each, reals + 2 * each, reals + 3 * each, integers, integers + each)
+    reals, integers = floats(memory), int32s(memory) + 3 * each
+    work = _Work(reals, reals + each, reals + 2 * each, integers, integers + each)
     scales = _round_panel(matrix, floats(source), floats(factors), size, work)
     store(floats(matrix.scales) + first, scales)
     pack_panel(matrix, first, work.codes, work.multipliers)

@@ -21,6 +21,8 @@ def multiply(op: Record, state: Record, rows: int, first: int, count: int, scrat
         targets = floats(op.target) + (first + row * op.target_stride)
         prefetch(targets)
         prefetch(targets + (count - 1) * LANES)
+    for index in range(count):
+        prefetch(floats(op.matrix.scales) + (first + index * LANES))
     multiply_panels(op.matrix, first, count, int16s(state.quantized), rows, sums)
     for index in range(count):
         _finish(op, state, rows, first + index * LANES, sums + index * (rows + 1) * LANES)
@@ -29,7 +31,7 @@ def multiply(op: Record, state: Record, rows: int, first: int, count: int, scrat
 @inlined
 def _finish(op: Record, state: Record, rows: int, output: int, sums: Pointer) -> None:
     matrix, targets = op.matrix, floats(op.target) + output
-    corrections = load(int32s(matrix.corrections) + output)
+    corrections = load(int32s(matrix.corrections) + output) if matrix.corrections else splat(0)
     scales = load(floats(matrix.scales) + output)
     bias = load(floats(op.bias) + output) if op.bias else splat(0.0)
     for row in range(rows):
