@@ -41,7 +41,7 @@ CONFIG = GptConfig(max_positions=8192, layers=1, heads=1, dimension=16)
 CROWD = Workload(clients=256, requests=256, prompt_tokens=64, new_tokens=128)
 LONG = Workload(clients=256, requests=256, prompt_tokens=64, new_tokens=512, shared_tokens=7600)
 TEXT = random.Random(0).choices(range(CONFIG.vocab_size), k=100_000)
-RUNS = 5
+RUNS = 3
 
 
 class InstantGpu:
