@@ -17,7 +17,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Annotated, NamedTuple
@@ -36,9 +36,11 @@ MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MOST_TOKENS = 256
 ORACLE = "sentence-transformers"
 THREADS = str(len(os.sched_getaffinity(0)))
-BATCH_SIZES = (1, 4, 16)
-"""Of the libraries. Their best counts."""
-LLAMA_SLOTS = (1, 4)
+BATCH_SIZES = {
+    "sentence_transformers": {"bulk": 16, "calls": 4, "one": 1},
+    "onnxruntime": {"bulk": 4, "calls": 1, "one": 1},
+}
+"""For each library and workload, the fastest of 1, 4 and 16 on two cores."""
 REST_SECONDS = 0.1
 """For the last contender's threads to stop spinning."""
 
@@ -54,8 +56,7 @@ class Timing(NamedTuple):
     vectors: NDArray[np.float32]
 
 
-Timers = dict[str, Callable[[Workload], Timing]]
-"""By setting."""
+Timer = Callable[[str, Workload], Timing]
 
 
 def workloads(file: Path, count: int) -> dict[str, Workload]:
@@ -77,33 +78,23 @@ def workloads(file: Path, count: int) -> dict[str, Workload]:
     }
 
 
-def contenders(peers: Path) -> dict[str, Callable[[], AbstractContextManager[Timers]]]:
+def contenders(peers: Path) -> dict[str, AbstractContextManager[Timer]]:
     serve: Command = [sys.executable, "-m", "inkstream_cli", "serve", MODEL, "--device=cpu"]
-    script = Path(__file__).with_name("embedding_peers.py")
+    llama: Command = [peers / "llama/bin/llama-server", "-m", peers / "minilm-F16.gguf"]
     onnx = [peers / "minilm.onnx", locate(MODEL).path("tokenizer.json")]
-
-    def llama(kind: str) -> dict[str, Command]:
-        command: Command = [peers / "llama/bin/llama-server", "-m", peers / f"minilm-{kind}.gguf"]
-        command += ["--embeddings", "-t", THREADS]
-        return {f"{n} slots": [*command, "-np", str(n), "-c", str(512 * n)] for n in LLAMA_SLOTS}
-
     return {
-        ORACLE: partial(_library, [sys.executable, script, "sentence_transformers", MODEL]),
-        "ONNX Runtime": partial(
-            _library, [peers / "venv/bin/python", script, "onnxruntime", *onnx]
-        ),
-        "llama-server F16": partial(_servers, llama("F16")),
-        "llama-server Q8_0": partial(_servers, llama("Q8_0")),
-        "Inkstream 16": partial(_servers, {"": serve}),
-        "Inkstream 8": partial(_servers, {"": [*serve, "--precision=8"]}),
+        ORACLE: _library(sys.executable, "sentence_transformers", MODEL),
+        "ONNX Runtime": _library(peers / "venv/bin/python", "onnxruntime", *onnx),
+        "llama-server": _server([*llama, "--embeddings", "-t", THREADS, "-np", "4", "-c", "2048"]),
+        "Inkstream 16": _server(serve),
+        "Inkstream 8": _server([*serve, "--precision=8"]),
     }
 
 
 @contextmanager
-def _servers(commands: dict[str, Command]) -> Iterator[Timers]:
-    with ExitStack() as stack:
-        urls = {name: stack.enter_context(listening(each)).url for name, each in commands.items()}
-        yield {name: partial(_time_server, url) for name, url in urls.items()}
+def _server(command: Command) -> Iterator[Timer]:
+    with listening(command) as listener:
+        yield lambda name, workload: _time_server(listener.url, workload)
 
 
 def _time_server(url: str, workload: Workload) -> Timing:
@@ -130,18 +121,20 @@ def _time_server(url: str, workload: Workload) -> Timing:
 
 
 @contextmanager
-def _library(command: Command) -> Iterator[Timers]:
+def _library(python: str | Path, library: str, *files: str | Path) -> Iterator[Timer]:
+    command: Command = [python, Path(__file__).with_name("embedding_peers.py"), library, *files]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
 
-        def timer(batch_size: int, workload: Workload) -> Timing:
+        def timer(name: str, workload: Workload) -> Timing:
             assert peer.stdin
             assert peer.stdout
-            peer.stdin.write(json.dumps([workload.calls, batch_size]).encode() + b"\n")
+            job = workload.calls, BATCH_SIZES[library][name]
+            peer.stdin.write(json.dumps(job).encode() + b"\n")
             peer.stdin.flush()
             latencies, vectors = json.loads(peer.stdout.readline())
             return Timing(sum(latencies), latencies, np.array(vectors, np.float32))
 
-        yield {f"batches of {size}": partial(timer, size) for size in BATCH_SIZES}
+        yield timer
 
 
 def _cost(workload: str, timing: Timing) -> float:
@@ -159,21 +152,16 @@ def main(
     loads = workloads(text, texts)
     timings: dict[tuple[str, str], list[Timing]] = defaultdict(list)
     with ExitStack() as stack:
-        starts = {
-            name: each for name, each in contenders(peers).items() if name in (only or [name])
+        running = {
+            name: stack.enter_context(contender)
+            for name, contender in contenders(peers).items()
+            if not only or name in only
         }
-        running = {name: stack.enter_context(start()) for name, start in starts.items()}
-        best = {}
-        for name, timers in running.items():
-            for timer in timers.values():
-                timer(Workload(loads["calls"].calls[:2], clients=1))  # to warm up
-            for load, workload in loads.items():
-                tried = {each: _cost(load, timer(workload)) for each, timer in timers.items()}
-                best[name, load] = min(tried, key=tried.__getitem__)
-        for _ in range(rounds):
-            for (name, load), setting in best.items():
-                time.sleep(REST_SECONDS)
-                timings[name, load].append(running[name][setting](loads[load]))
+        for timer in running.values():
+            timer("calls", Workload(loads["calls"].calls[:2], clients=1))  # to warm up
+        for _, (load, workload), name in product(range(rounds), loads.items(), running):
+            time.sleep(REST_SECONDS)
+            timings[name, load].append(running[name](load, workload))
 
     print("| | bulk, texts/s | calls, texts/s | one, ms | least cosine |\n|" + " --- |" * 5)
     for name in running:
@@ -181,11 +169,10 @@ def main(
         cosine = ""
         if ORACLE in running:
             own, oracle = (timings[each, "bulk"][0].vectors for each in (name, ORACLE))
-            cosine = f"{(own.astype(float) * oracle).sum(axis=1).min():.6f}"
+            cosine = f"{(own.astype(float) * oracle).sum(axis=1).min():.7f}"
         print(
             f"| {name} | {texts / bulk:.0f} | {texts / calls:.0f} | {1000 * one:.1f} | {cosine} |"
         )
-    print(*(f"{' '.join(key)}: {each}" for key, each in best.items() if each), sep="; ")
 
 
 if __name__ == "__main__":
