@@ -23,11 +23,11 @@ from inkstream.backends.cpu.kernels.attention_tile import (
     score,
     softmax,
 )
-from inkstream.backends.cpu.kernels.kv_cache import kv_head_of, quantize_head
+from inkstream.backends.cpu.kernels.kv_cache import KvHead, kv_head_of, quantize_head
 from inkstream.backends.cpu.records import BLOCK_ROWS, Record, Records
 from inkstream.backends.cpu.simd.compiler import inlined, kernel
 from inkstream.backends.cpu.simd.maths import exp
-from inkstream.backends.cpu.simd.pointers import Pointer, floats, int16s
+from inkstream.backends.cpu.simd.pointers import Pointer, floats, int16s, int32s
 from inkstream.backends.cpu.simd.vectors import (
     LANES,
     lane_max,
@@ -53,11 +53,14 @@ SHARES_PER_THREAD = 4
 class Work(NamedTuple):
     """A thread's scratch memory, for the Q queries of a block that share a key head."""
 
+    size: int  # D, padded to whole vectors
     partials: Pointer  # [Q, MIXED + D]
     newest: Pointer  # [TILE, MIXED]: the start of a tile's partial results
     mixed: Pointer  # [TILE, D]: the rest of them
     scores: Pointer  # [TILE, SEGMENT]
     head: Pointer  # [2, D]
+    oldest: Pointer  # int32 [Q]: the first position that each query sees
+    ends: Pointer  # int32 [Q]
     weights: Pointer  # int16 [SEGMENT_PAGES, TILE, 16]
     integers: Pointer  # int16 [Q / TILE, D / 16, TILE, 16]
 
@@ -65,22 +68,26 @@ class Work(NamedTuple):
 def scratch_bytes(op: Record) -> int:
     """What one thread needs for an instruction's `Work`."""
     size, queries = padded(op["head_size"]), BLOCK_ROWS * op["heads"] // op["key_heads"]
-    return int(
-        4 * (queries + TILE) * (MIXED + size) + 6 * TILE * SEGMENT + (8 + 2 * queries) * size
-    )
+    words = (queries + TILE) * (MIXED + size) + TILE * SEGMENT + 2 * (size + queries)
+    return int(4 * words + 2 * (TILE * SEGMENT + queries * size))
 
 
 @inlined
 def _work(scratch: int, queries: int, size: int) -> Work:
-    mixed = scratch + 4 * (queries * (MIXED + size) + TILE * MIXED)
-    head = mixed + 4 * TILE * (size + SEGMENT)
-    weights = int16s(head + 8 * size)
+    newest = floats(scratch) + queries * (MIXED + size)
+    mixed = newest + TILE * MIXED
+    scores = mixed + TILE * size
+    seen = scratch + 4 * ((queries + TILE) * (MIXED + size) + TILE * SEGMENT + 2 * size)
+    weights = int16s(seen + 8 * padded(queries))
     return Work(
+        size,
         floats(scratch),
-        floats(mixed - 4 * TILE * MIXED),
-        floats(mixed),
-        floats(mixed) + TILE * size,
-        floats(head),
+        newest,
+        mixed,
+        scores,
+        scores + TILE * SEGMENT,
+        int32s(seen),
+        int32s(seen) + queries,
         weights,
         weights + TILE * SEGMENT,
     )
@@ -91,12 +98,6 @@ def _seen(op: Record, block: Record, offset: int) -> tuple[int, int]:
     """The oldest position that the block's row at `offset` sees, and the end of them."""
     end = int(block.end if op.bidirectional else block.position + offset + 1)
     return max(0, end - op.window), end
-
-
-@inlined
-def _pages(op: Record, block: Record, offset: int) -> int:
-    """How many pages reach to the end of what that row sees."""
-    return padded(_seen(op, block, offset)[1]) // PAGE_SIZE
 
 
 @inlined
@@ -111,21 +112,24 @@ def _partial_size(op: Record) -> int:
     return MIXED + padded(op.head_size)
 
 
+@inlined
+def _keep(kept: Pointer, partial: Pointer, mixed: Pointer, size: int) -> None:
+    """Copy a partial result, whose values lie at `mixed`."""
+    kept[PEAK], kept[TOTAL] = partial[PEAK], partial[TOTAL]
+    for column in range(0, size, LANES):
+        store(kept + (MIXED + column), load(mixed + column))
+
+
 @kernel
-def _merge(merged: Pointer, partial: Pointer, mixed: Pointer, size: int, is_first: bool) -> None:
-    """Add a partial result, whose values lie at `mixed`, to those of the segments before it."""
-    if is_first:
-        merged[PEAK], merged[TOTAL] = partial[PEAK], partial[TOTAL]
-        for column in range(0, size, LANES):
-            store(merged + (MIXED + column), load(mixed + column))
-        return
-    lower, higher, factor = merged + MIXED, mixed, partial[PEAK] - merged[PEAK]
+def _merge(merged: Pointer, partial: Pointer, mixed: Pointer, size: int) -> None:
+    """Add one to those of the segments before it. The side with the lower peak is scaled down."""
+    lower, higher, rise = merged + MIXED, mixed, partial[PEAK] - merged[PEAK]
     totals = merged[TOTAL], partial[TOTAL]
-    if factor > 0:
+    if rise > 0:
         merged[PEAK] = partial[PEAK]
     else:
         lower, higher, totals = higher, lower, (totals[1], totals[0])
-    factors = exp(splat(-abs(factor) * merged[SCALE]))
+    factors = exp(splat(-abs(rise) * merged[SCALE]))
     merged[TOTAL] = lane_max(multiply_add(totals[0], factors, totals[1]))
     for column in range(0, size, LANES):
         values = multiply_add(load(lower + column), factors, load(higher + column))
@@ -141,85 +145,85 @@ def _write_result(op: Record, row: int, head: int, merged: Pointer) -> None:
         target[column] = target[column] + result if op.accumulate else result
 
 
+@inlined
+def _prepare(op: Record, block: Record, head: int, work: Work) -> None:
+    """Quantize the block's queries that share a key head, and note what each sees."""
+    group, query = op.heads // op.key_heads, 0
+    for offset in range(block.rows):
+        row = floats(op.source) + (block.first_row + offset) * op.source_stride
+        for member in range(head * group, (head + 1) * group):
+            source, target = row + member * op.head_size, row_of(work.integers, work.size, query)
+            scale = quantize_head(op, block, source, block.position + offset, work.head, target)
+            work.partials[query * (MIXED + work.size) + SCALE] = scale * op.scale
+            work.oldest[query], work.ends[query] = _seen(op, block, offset)
+            query += 1
+
+
+@inlined
+def _attend_tile(kv: KvHead, queries: Queries, start: int, work: Work, stored: int) -> None:
+    """Over the pages of one segment, from the position `start` on.
+
+    The partial results go to their places [Q] at the address `stored`, or else are merged.
+    """
+    first, stop, stride = queries.tile * TILE, start + queries.pages * PAGE_SIZE, MIXED + work.size
+    score(kv, queries)
+    for row in range(queries.rows):
+        oldest, end = work.oldest[first + row], work.ends[first + row]
+        if oldest < stop and start < end:
+            newest, scale = work.newest + row * MIXED, work.partials[(first + row) * stride + SCALE]
+            seen = oldest - start, min(end, stop) - start
+            newest[PEAK], newest[TOTAL] = softmax(kv, queries, row, scale, *seen)
+    mix(kv, queries)
+    for row in range(queries.rows):
+        oldest, end = work.oldest[first + row], work.ends[first + row]
+        if oldest < stop and start < end:
+            merged = work.partials + (first + row) * stride
+            newest, mixed = work.newest + row * MIXED, work.mixed + row * work.size
+            if stored:
+                kept = floats(stored) + (first + row) * stride
+                kept[SCALE] = merged[SCALE]
+                _keep(kept, newest, mixed, work.size)
+            elif oldest // SEGMENT == start // SEGMENT:
+                _keep(merged, newest, mixed, work.size)
+            else:
+                _merge(merged, newest, mixed, work.size)
+
+
 @kernel
 def _attend(
-    op: Record,
-    state: Record,
-    block: Record,
-    head: int,
-    segments: tuple[int, int],
-    stored: int,
-    scratch: int,
+    op: Record, state: Record, block: Record, head: int, segments: range, stored: int, scratch: int
 ) -> None:
-    """A block's queries that share a key head, over a range of segments.
+    """A block's queries that share a key head, over some segments.
 
     In a split step, their partial results [segments, Q] go to the address `stored`.
     """
-    group, size, stride = op.heads // op.key_heads, padded(op.head_size), _partial_size(op)
+    group, stride = op.heads // op.key_heads, _partial_size(op)
     count = block.rows * group
-    work, tiles = _work(scratch, count, size), -(-count // TILE)
-    for query in range(count):
-        offset, member = divmod(query, group)
-        source = floats(op.source) + (block.first_row + offset) * op.source_stride
-        source = source + (head * group + member) * op.head_size
-        target = row_of(work.integers, size, query)
-        scale = quantize_head(op, block, source, block.position + offset, work.head, target)
-        work.partials[query * stride + SCALE] = scale * op.scale
-
-    last_page = min(_pages(op, block, block.rows - 1), segments[1] * SEGMENT_PAGES)
-    for segment in range(*segments):
-        cold, next_page = segment == segments[0], (segment + 1) * SEGMENT_PAGES
+    work, tiles = _work(scratch, count, padded(op.head_size)), -(-count // TILE)
+    _prepare(op, block, head, work)
+    last_page = min(padded(work.ends[count - 1]) // PAGE_SIZE, segments.stop * SEGMENT_PAGES)
+    for segment in segments:
+        kept = stored + 4 * (segment - segments.start) * count * stride if stored else 0
         for tile in range(tiles):
-            own = range(tile * TILE, min((tile + 1) * TILE, count))
-            oldest = _seen(op, block, own.start // group)[0] // PAGE_SIZE
-            first_page = max(oldest - oldest % STRETCH_PAGES, segment * SEGMENT_PAGES)
-            pages = min(_pages(op, block, (own.stop - 1) // group), next_page) - first_page
-            if pages <= 0:
-                continue
-            kv = kv_head_of(op, state, block, head, first_page)
-            queries = Queries(
-                len(own),
-                pages,
-                cold and tile == 0,
-                last_page - first_page - pages,
-                tile,
-                tiles,
-                work.integers + own.start * size,
-                work.scores,
-                work.weights,
-                work.mixed,
-            )
-            score(kv, queries)
-            start, stop = first_page * PAGE_SIZE, (first_page + pages) * PAGE_SIZE
-            for query in own:
-                oldest, end = _seen(op, block, query // group)
-                newest, scale = (
-                    work.newest + query % TILE * MIXED,
-                    work.partials[query * stride + SCALE],
+            first, rows = tile * TILE, min(TILE, count - tile * TILE)
+            oldest_stretch = work.oldest[first] // (STRETCH_PAGES * PAGE_SIZE)
+            first_page = max(oldest_stretch * STRETCH_PAGES, segment * SEGMENT_PAGES)
+            end = min(padded(work.ends[first + rows - 1]), (segment + 1) * SEGMENT)
+            pages = end // PAGE_SIZE - first_page
+            if pages > 0:
+                cold, later = (
+                    segment == segments.start and tile == 0,
+                    last_page - first_page - pages,
                 )
-                if oldest < stop and start < end:
-                    seen = oldest - start, min(end, stop) - start
-                    newest[PEAK], newest[TOTAL] = softmax(kv, queries, query % TILE, scale, *seen)
-            mix(kv, queries)
-            for query in own:
-                oldest, end = _seen(op, block, query // group)
-                if oldest < stop and start < end:
-                    merged = work.partials + query * stride
-                    newest, mixed = (
-                        work.newest + query % TILE * MIXED,
-                        work.mixed + query % TILE * size,
-                    )
-                    if stored:
-                        kept = floats(stored) + ((segment - segments[0]) * count + query) * stride
-                        kept[SCALE] = merged[SCALE]
-                        _merge(kept, newest, mixed, size, True)
-                    else:
-                        _merge(merged, newest, mixed, size, oldest // SEGMENT == segment)
+                memory = work.integers + first * work.size, work.scores, work.weights, work.mixed
+                queries = Queries(rows, pages, cold, later, tile, tiles, *memory)
+                kv = kv_head_of(op, state, block, head, first_page)
+                _attend_tile(kv, queries, first_page * PAGE_SIZE, work, kept)
     if not stored:
-        for query in range(count):
-            offset, member = divmod(query, group)
-            merged = work.partials + query * stride
-            _write_result(op, block.first_row + offset, head * group + member, merged)
+        for offset in range(block.rows):
+            for member in range(group):
+                merged = work.partials + (offset * group + member) * stride
+                _write_result(op, block.first_row + offset, head * group + member, merged)
 
 
 @kernel
@@ -247,7 +251,8 @@ def attend(op: Record, state: Record, blocks: Records, first: int, last: int, sc
         for unit in range(first, last):
             block = blocks[unit // op.key_heads]
             earliest, count = _segments(op, block)
-            _attend(op, state, block, unit % op.key_heads, (earliest, earliest + count), 0, scratch)
+            segments = range(earliest, earliest + count)
+            _attend(op, state, block, unit % op.key_heads, segments, 0, scratch)
         return
     unit, stored = 0, int(state.partials)
     for index in range(state.block_count):
@@ -257,7 +262,7 @@ def attend(op: Record, state: Record, blocks: Records, first: int, last: int, sc
         for head in range(op.key_heads):
             start, stop = max(first - unit, 0), min(last - unit, count)
             if start < stop:
-                segments = earliest + start, earliest + stop
+                segments = range(earliest + start, earliest + stop)
                 _attend(op, state, block, head, segments, stored + start * segment_bytes, scratch)
             unit, stored = unit + count, stored + count * segment_bytes
 
@@ -277,5 +282,5 @@ def merge_segments(op: Record, state: Record, blocks: Records, index: int, head:
         partial = merged = merged + (oldest // SEGMENT - earliest) * apart
         for _ in range(oldest // SEGMENT, (end - 1) // SEGMENT):
             partial = partial + apart
-            _merge(merged, partial, partial + MIXED, stride - MIXED, False)
+            _merge(merged, partial, partial + MIXED, stride - MIXED)
         _write_result(op, block.first_row + offset, head, merged)

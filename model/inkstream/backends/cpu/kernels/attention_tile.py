@@ -14,10 +14,11 @@ from inkstream.backends.cpu.kernels.kv_cache import (
     VALUES,
     KvHead,
     fetch_ahead,
-    fetch_share,
+    fetch_lines,
     key_panel,
     key_plane,
     key_scales,
+    share_of_block,
     value_panel,
     value_scales,
 )
@@ -65,20 +66,21 @@ class Queries(NamedTuple):
 
 
 @inlined
-def _prefetch(kv: KvHead, queries: Queries, page: int, half: int) -> None:
+def _prefetch(kv: KvHead, queries: Queries, page: int, half: int, share: range) -> None:
     """One tile is bound by memory, and streams. Several have time to fetch the next segment."""
     if queries.cold or queries.tiles == 1:
         fetch_ahead(kv, page, queries.pages, queries.later_pages, half)
     if queries.tiles > 1 and page < queries.later_pages:
-        fetch_share(kv, queries.pages + page, 2 * queries.tile + half, 2 * queries.tiles)
+        fetch_lines(kv, queries.pages + page, share)
 
 
 @kernel
 def score(kv: KvHead, queries: Queries) -> None:
     """Queries times keys, into `scores`, which still lack each query's own scale."""
     size, plane = kv.size, key_plane(kv)
+    share = share_of_block(kv, 2 * queries.tile + KEYS, 2 * queries.tiles)
     for page in range(queries.pages):
-        _prefetch(kv, queries, page, KEYS)
+        _prefetch(kv, queries, page, KEYS, share)
         keys, scales = key_panel(kv, page), load(key_scales(kv, page))
         target = queries.scores + page * PAGE_SIZE
         if queries.rows == 1:
@@ -138,14 +140,14 @@ def _add_scaled(target: Pointer, sums: Vector, scale: float) -> None:
 @kernel
 def mix(kv: KvHead, queries: Queries) -> None:
     """Weights times values, into `mixed`."""
-    size = kv.size
+    size, share = kv.size, share_of_block(kv, 2 * queries.tile + VALUES, 2 * queries.tiles)
     for start in range(0, TILE * size, LANES):
         store(queries.mixed + start, splat(0.0))
     for first in range(0, queries.pages, STRETCH_PAGES):
         stretch = range(first, min(first + STRETCH_PAGES, queries.pages))
         units = queries.scores + first * PAGE_SIZE
         for page in stretch:
-            _prefetch(kv, queries, page, VALUES)
+            _prefetch(kv, queries, page, VALUES, share)
         for column in range(0, size, LANES):
             target = queries.mixed + column
             if queries.rows == 1:

@@ -119,10 +119,16 @@ def fetch_ahead(kv: KvHead, page: int, pages: int, later_pages: int, half: int) 
 
 
 @inlined
-def fetch_share(kv: KvHead, page: int, share: int, shares: int) -> None:
-    """Prefetch one of so many equal shares of a block."""
-    lines, block = kv_block_bytes(kv.size) // CACHE_LINE, _address(kv, page)
-    for line in range(lines * share // shares, lines * (share + 1) // shares):
+def share_of_block(kv: KvHead, share: int, shares: int) -> range:
+    """The cache lines in one of so many equal shares."""
+    lines = kv_block_bytes(kv.size) // CACHE_LINE
+    return range(lines * share // shares, lines * (share + 1) // shares)
+
+
+@inlined
+def fetch_lines(kv: KvHead, page: int, lines: range) -> None:
+    block = _address(kv, page)
+    for line in lines:
         prefetch(int8s(block + line * CACHE_LINE))
 
 
