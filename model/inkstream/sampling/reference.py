@@ -18,7 +18,7 @@ def draw_token(logits: Tensor, draw: Draw) -> Drawn:
     token = _choose(logits[: draw.vocabulary], draw) if draw.forced is None else draw.forced
     if draw.logprobs is None:
         return Drawn(token)
-    logprobs = logits.log_softmax(-1)
+    logprobs = logits.double().log_softmax(-1)  # on Arm, a float32 sum of many drifts
     likeliest = _likeliest(logits[: draw.vocabulary], draw.logprobs)
     alternatives = list(zip(likeliest.tolist(), logprobs[likeliest].tolist(), strict=True))
     return Drawn(token, logprobs[token].item(), alternatives)
