@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from inkstream.backends.cuda.probe import gpu_present
 from inkstream.language_model import LanguageModel
 from inkstream.together import load_together
 
@@ -29,6 +30,7 @@ def load_or_restart(sources: Mapping[str, str], **settings: Any) -> dict[str, La
         and "torch" in sys.modules
         and all(model.in_weight_cache for model in models.values())
         and all(Path(each).is_file() for each in inputs)  # a pipe cannot be read twice
+        and (settings.get("device") == "cpu" or not gpu_present())  # torch would probe it again
     ):
         logger.info("Starting again from the packed weights, to free the memory that packing took")
         command = [sys.executable, *sys.orig_argv[1:]]

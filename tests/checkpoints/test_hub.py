@@ -104,12 +104,14 @@ def test_a_model_is_downloaded_once_and_then_needs_no_network(hub):
     assert not hub.requested
 
 
-def test_the_start_that_downloads_a_model_also_keeps_it_packed(hub, monkeypatch):
+def test_the_start_that_downloads_a_model_also_keeps_it_packed(hub, monkeypatch, tmp_path):
     load(NAME, device="cpu").close()
     hub.requested.clear()
     monkeypatch.delattr("inkstream.loading.model.pack_weights")
     with load(NAME, device="cpu") as model:
         assert model.card.revision == COMMIT
+    with load(*tmp_path.glob("cache/*/snapshots/*"), device="cpu") as model:
+        assert model.card.revision is None
     assert not hub.requested
 
 

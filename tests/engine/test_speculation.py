@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inkstream import GenerateOptions
+from inkstream.engine.request import Submission
 from inkstream.errors import RequestError
 from tests.support.backends import Watched, random_ids
 from tests.support.models import tiny_model
@@ -100,6 +101,21 @@ def test_any_draft_leaves_answers_alone_through_cancellation_and_preemption(
         wait_until(lambda: model.engine.stats().pages_used == 0)
     for future, call in zip(futures, calls, strict=True):
         assert future.cancelled() or outcome(future.result()) == outcome(off.generate(*call))
+
+
+def test_more_sequences_may_be_running_than_a_step_of_the_copy_holds(pair):
+    """One that has lost its seat goes on, and shared pages let the three fit a pool for two."""
+    prompt, options, late = random_ids(400), options_of("plain"), []
+
+    def arrive(_):
+        if not late:
+            late.append(model.engine.submit(prompt, options, cache_scope=""))
+
+    with tiny_model(device="cpu", precision=pair[0].engine.backend.precision, max_batch=2) as model:
+        call = [Submission(prompt), Submission(prompt, arrive)]
+        futures = model.engine.submit_all(call, options, cache_scope="")
+        answers = [outcome(each.result()) for each in futures] + [outcome(late[0].result())]
+    assert answers == [outcome(pair[0].generate(prompt, options))] * 3
 
 
 def test_a_request_fails_at_the_same_token_with_drafts(pair):

@@ -48,7 +48,9 @@ def open_model(name: str | Path, asked: LoadSettings, packed: bool) -> tuple[Mod
     kept = cache.get(entry, stamp)
     if kept and kept.room_for_draft == draft_fits(kept.parameters, asked.precision):
         tokenizer = tokenizer_in(source, kept.spec.vocab_size)
-        return replace(kept, in_weight_cache=True), _with_template(tokenizer, asked.chat_template)
+        # A snapshot has one entry, and a revision only if it is given by its name on the hub.
+        kept = replace(kept, revision=source.repositories[0].revision, in_weight_cache=True)
+        return kept, _with_template(tokenizer, asked.chat_template)
     del kept  # packing needs its memory
 
     model, tokenizer = _read(name)
