@@ -12,6 +12,7 @@ from inkstream.engine.embedding import EmbeddingCall, Embeddings
 from inkstream.engine.engine import Engine
 from inkstream.errors import ContextLengthError, RequestError
 from inkstream.spec import PoolingSpec
+from inkstream.text.pieces import special_tokens_around
 
 Text = str | list[int]
 
@@ -49,7 +50,7 @@ class Embedder:
         self._pooling = pooling
 
     def encode(self, texts: Sequence[Text], options: EmbedOptions) -> list[list[int]]:
-        """The ids of each text. Ids that are given get no prompt and no special tokens."""
+        """The ids of each text. Ids that are given get no prompt, and bring their special tokens."""
         self._dimensions(options)
         prompt, encoded = self._prompt(options), []
         for index, text in enumerate(texts):
@@ -100,7 +101,7 @@ class Embedder:
         elif options.prompt_name is not None:
             raise RequestError("is token ids, which take no prompt_name")
         else:
-            self._tokenizer.check(text, "prompt")
+            self._check_own_ids(text)
             ids, whole = text, True
         if not ids:
             raise RequestError("has no tokens")
@@ -110,8 +111,8 @@ class Embedder:
                     f"is too long: {'' if whole else 'over '}{len(ids)} tokens, and this model "
                     f"reads {self.max_tokens}. Split it, or set truncate to embed only its start"
                 )
-            ending = self._ending if ids[len(ids) - len(self._ending) :] == self._ending else []
-            ids = ids[: self.max_tokens - len(ending)] + ending
+            _, closing = self._special_tokens
+            ids = ids[: self.max_tokens - len(closing)] + closing
         if len(ids) > (held := self._engine.lengths.kv_tokens):
             raise ContextLengthError(
                 f"has {len(ids)} tokens, and the KV cache holds {held}. "
@@ -127,13 +128,21 @@ class Embedder:
             size *= 4
         return ids, size >= len(text)
 
+    def _check_own_ids(self, ids: list[int]) -> None:
+        """Another tokenizer's ids would give a meaningless vector. They lack the special tokens."""
+        opening, closing = self._special_tokens
+        start, rest = ids[: len(opening)], ids[len(opening) :]
+        if ids and (start != opening or rest[len(rest) - len(closing) :] != closing):
+            form = ", ".join(map(str, [*opening, "...", *closing]))
+            raise RequestError(
+                f"is not this model's token ids, which have the form [{form}]. Send text, or ids "
+                "with those special tokens. In LangChain, set check_embedding_ctx_length=False"
+            )
+        self._tokenizer.check(ids, "prompt")
+
     @cached_property
-    def _ending(self) -> list[int]:
-        """The special tokens that follow every text. A text that is cut keeps them."""
-        sample = self._tokenizer.raw.encode("a")
-        own = [index for index, part in enumerate(sample.sequence_ids) if part is not None]
-        ids: list[int] = sample.ids[own[-1] + 1 :] if own else []
-        return ids
+    def _special_tokens(self) -> tuple[list[int], list[int]]:
+        return special_tokens_around(self._tokenizer.raw, "a")
 
 
 def _finished(pooled: Floats, dimensions: int, normalized: bool) -> Floats:

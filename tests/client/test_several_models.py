@@ -54,7 +54,7 @@ def test_the_wrong_model_is_an_invalid_request(connect, url, name, status):
 
 
 def test_embed_gives_the_librarys_vectors(connect, url, embedder):
-    client, texts = connect(url), ("a", "b" * 1000, [5, 6])
+    client, texts = connect(url), ("a", "b" * 1000, embedder.tokenizer.encode("c"))
     options = {"truncate": True, "dimensions": 9}
     assert client.embed(texts, **options) == embedder.embed(texts, **options).tolist()
     assert client.embed("a text", model="find") == embedder.embed("a text").tolist()

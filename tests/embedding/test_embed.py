@@ -118,9 +118,9 @@ def test_a_text_that_is_too_long_is_refused_by_its_index(model):
 def test_truncation_keeps_the_start_and_the_closing_token(model):
     text = "the quick brown fox " * 10**6
     ids = model.tokenizer.encode(text[:1000])
-    cut = model.embed([text, ids, ids[:-1]], truncate=True)
+    cut = model.embed([text, ids], truncate=True)
     assert ids[-1] == END_OF_TEXT
-    assert np.array_equal(cut, model.embed([text[: LIMIT - 2]] * 2 + [ids[:LIMIT]]))
+    assert np.array_equal(cut, model.embed([text[: LIMIT - 2]] * 2))
 
 
 def test_fewer_dimensions_are_normalised_again(model):
@@ -133,7 +133,7 @@ def test_fewer_dimensions_are_normalised_again(model):
     [
         (["", None], {}, r"input\[1\] must be text or a list of token ids, not NoneType"),
         ([[]], {}, r"input\[0\] has no tokens"),
-        ([[5], [5, 999]], {}, r"input\[1\] has token id 999"),
+        (["", [END_OF_TEXT, 999, END_OF_TEXT]], {}, r"input\[1\] has token id 999"),
         (["\ud800"], {}, r"input\[0\] is not valid Unicode"),
         ([""], {"dimensions": 49}, "vectors have 48"),
         ([""], {"prompt_name": "query"}, "no prompt 'query'"),
@@ -142,6 +142,18 @@ def test_fewer_dimensions_are_normalised_again(model):
 def test_bad_input_is_refused(model, texts, options, message):
     with pytest.raises(RequestError, match=message):
         model.embed(texts, **options)
+
+
+@pytest.mark.parametrize(("kind", "opening"), [("bert", [END_OF_TEXT]), ("qwen3", [])])
+def test_ids_must_have_the_tokenizers_special_tokens(tmp_path, kind, opening):
+    save_embedder(tmp_path, kind)
+    with load(tmp_path, precision=32) as model:
+        for text in ("", "a text"):
+            assert np.array_equal(model.embed([model.tokenizer.encode(text)]), model.embed(text))
+        unopened = [[5, END_OF_TEXT], [END_OF_TEXT]] if opening else []
+        for ids in [[5], [*opening, 5], [5, END_OF_TEXT, END_OF_TEXT, 5], *unopened]:
+            with pytest.raises(RequestError, match=rf"^input\[1\] .*\.\.\., {END_OF_TEXT}\]"):
+                model.embed(["", ids], truncate=True)
 
 
 def test_a_text_that_the_kv_cache_cannot_hold_is_refused():

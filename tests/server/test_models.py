@@ -77,6 +77,18 @@ def test_no_name_means_the_first_model_that_can(client, unnamed):
         assert client.post(path, json=body | unnamed).json()["model"] == "org/talk 2"
 
 
+def test_unnamed_ids_suit_the_model_that_generates_even_if_it_is_not_first(models, embedder):
+    with talking_to({"find": embedder, "plain": models["plain"]}) as client:
+        ids = client.post("/tokenize", json={"prompt": PROMPT}).json()["tokens"]
+    assert ids == models["plain"].tokenizer.encode(PROMPT) != embedder.tokenizer.encode(PROMPT)
+
+
+def test_with_no_chat_template_at_all_each_route_names_its_own_field(models):
+    with talking_to(models["plain"]) as client:
+        for path, param in {"/v1/chat/completions": "messages", "/v1/responses": "input"}.items():
+            assert error_of(client.post(path, json=CHATS[path]), 400)["param"] == param
+
+
 def test_an_unknown_name_is_404_with_the_known_ones(client):
     responses = [client.post(path, json=body | {"model": "gpt"}) for path, body in BODIES.items()]
     responses += map(client.get, ["/info?model=gpt", "/tokenizer_info?model=gpt", "/v1/models/gpt"])
@@ -148,6 +160,20 @@ def test_one_models_full_queue_leaves_the_other_open_and_either_can_fail_the_hea
         gate.open()
         other.close()
         error_of(client.get("/health"), 503)
+
+
+def test_a_model_is_not_stuck_while_a_neighbours_longest_step_could_hold_it_up(monkeypatch):
+    gate = Gate()
+    with tiny_model(wrap=gate.around) as held_up, tiny_model() as slow:
+        slow.engine.patience = 1e12
+        monkeypatch.setattr("inkstream.engine.engine.STUCK_AFTER_SECONDS", 1e-9)
+        with talking_to({"held up": held_up, "slow": slow}) as client:
+            gate.allow(0)
+            with raw_post(client, b'{"prompt": "a"}'):
+                wait_until(lambda: gate.blocked)
+                health = client.get("/health")
+            gate.open()
+    assert health.is_success
 
 
 def test_a_name_defaults_to_the_model_as_it_was_typed(tmp_path):

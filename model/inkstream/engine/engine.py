@@ -70,7 +70,8 @@ class Engine:
         self._changed: SimpleQueue[_Request | None] = SimpleQueue()  # new or ended; None stops
         self._step_began: float | None = None
         cost, whole = backend.capacity.cost, backend.capacity.whole_spans * backend.context
-        self._patience = max(1.0, cost.of_span(whole, whole, 0) / cost.budget / BUDGETS_IN_TIME)
+        self.patience = max(1.0, cost.of_span(whole, whole, 0) / cost.budget / BUDGETS_IN_TIME)
+        """How many times `STUCK_AFTER_SECONDS` a step may take."""
         self._thread = threading.Thread(target=self._run, name="inkstream-engine", daemon=True)
         self._thread.start()
 
@@ -140,7 +141,7 @@ class Engine:
     @property
     def stuck(self) -> bool:
         began = self._step_began
-        return began is not None and time.monotonic() - began > STUCK_AFTER_SECONDS * self._patience
+        return began is not None and time.monotonic() - began > STUCK_AFTER_SECONDS * self.patience
 
     def abandon(self) -> None:
         """Give up on a stuck step: log where it stands, and fail every request."""

@@ -17,14 +17,19 @@ def encode_in_pieces(raw: tokenizers.Tokenizer, text: str, add_special_tokens: b
     cuts = [cut for place in places if (cut := _cut_near(raw, text, place))]
     if not cuts:
         return _encode(raw, text, add_special_tokens)
-    # A sample shows which special tokens go before a text, and which after it.
-    sample = raw.encode(text[cuts[0] : cuts[0] + REACH], add_special_tokens=add_special_tokens)
-    own = [index for index, part in enumerate(sample.sequence_ids) if part is not None]
-    ids: list[int] = sample.ids[: own[0]]
+    sample = text[cuts[0] : cuts[0] + REACH]
+    ids, closing = special_tokens_around(raw, sample) if add_special_tokens else ([], [])
     for start, stop in pairwise([0, *cuts, len(text)]):
         ids += _encode(raw, text[start:stop])
-    ids += sample.ids[own[-1] + 1 :]
+    ids += closing
     return ids
+
+
+def special_tokens_around(raw: tokenizers.Tokenizer, sample: str) -> tuple[list[int], list[int]]:
+    """The ids that go before every text, and those that go after it, as a sample shows them."""
+    encoding = raw.encode(sample)
+    own = [index for index, part in enumerate(encoding.sequence_ids) if part is not None]
+    return (encoding.ids[: own[0]], encoding.ids[own[-1] + 1 :]) if own else ([], [])
 
 
 def _cut_near(raw: tokenizers.Tokenizer, text: str, place: int) -> int | None:

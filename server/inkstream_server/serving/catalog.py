@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from inkstream.engine.engine import Engine
+from inkstream.errors import RequestError
 from inkstream.language_model import EXAMPLE_EMBEDDER, LanguageModel
 from inkstream_server.http.errors import LONGEST_QUOTED_NAME, HttpError
 from inkstream_server.serving.info import Info, ModelEntry, Task, describe
@@ -29,6 +30,9 @@ class Catalog:
         }
         self.metrics = Metrics({name: model.engine for name, model in models.items()})
         self._engines = [model.engine for model in models.values()]
+        patience = max(engine.patience for engine in self._engines)
+        for engine in self._engines:
+            engine.patience = patience  # its step may have to wait for another model's longest
         self._watchdog = asyncio.create_task(self._watch())
 
     def choose(self, request: Request, name: str | None, task: Task | None = None) -> Service:
@@ -36,12 +40,11 @@ class Catalog:
 
         A server's only model answers to any name, so that clients work on their defaults.
         """
-        services = list(self.services.values())
+        # Those that generate come first, so that /tokenize and /generate choose the same one.
+        services = sorted(self.services.values(), key=lambda each: "generate" not in each.tasks)
         able = [each for each in services if task is None or task in each.tasks]
         several = len(services) > 1
-        # If none can chat, one that generates has the more useful refusal.
-        nearest = able or sorted(services, key=lambda each: "generate" not in each.tasks)
-        service = self.named(name) if name and several else nearest[0]
+        service = self.named(name) if name and several else (able or services)[0]
         if several:
             request.state.model = service.name
         if task and service not in able:
@@ -85,8 +88,7 @@ class Catalog:
             await asyncio.sleep(WATCHDOG_SECONDS)
 
 
-def _unable(service: Service, task: Task, able: list[Service]) -> HttpError:
-    param = "model"
+def _unable(service: Service, task: Task, able: list[Service]) -> HttpError | RequestError:
     if task == "embed":
         problem = "generates text, and makes no embeddings"
         remedy = f"Serve an embedding model beside it, such as {EXAMPLE_EMBEDDER}"
@@ -95,10 +97,11 @@ def _unable(service: Service, task: Task, able: list[Service]) -> HttpError:
         remedy = "Use /v1/embeddings, or serve a language model beside it"
     else:
         problem, remedy = "has no chat template", "Use /v1/completions, or --chat-template"
-        param = "model" if able else "messages"
+        if not able:
+            return RequestError(f"this model {problem}. {remedy}", "messages")
     if able:
         remedy = "Set model to " + " or ".join(repr(each.name) for each in able)
-    return HttpError(400, f"the model {service.name!r} {problem}. {remedy}", param)
+    return HttpError(400, f"the model {service.name!r} {problem}. {remedy}", "model")
 
 
 async def _catalog(request: Request) -> Catalog:

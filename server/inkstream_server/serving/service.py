@@ -18,7 +18,6 @@ from inkstream.sampling.constraint import Constraint
 from inkstream_server.serving.chat_job import ChatJob
 from inkstream_server.serving.defaults import Defaults, Given, Kind
 from inkstream_server.serving.embedding_job import EmbeddingJob
-from inkstream_server.serving.foreign_ids import ForeignIds
 from inkstream_server.serving.generation_job import GenerationJob
 from inkstream_server.serving.info import Task
 from inkstream_server.serving.job import ID_BYTES, Job
@@ -48,7 +47,6 @@ class Service:
         self._settings = settings
         self._engine = model.engine
         self._jobs = jobs
-        self._foreign_ids = ForeignIds(model.tokenizer)
         self._preparing: Counter[str] = Counter()  # by API key
 
     @property
@@ -115,8 +113,7 @@ class Service:
         self._engine.check_room(1, request.user)
         with self._jobs.starting(EmbeddingJob, request) as job:
             size = sum(len(text) + SEQUENCE_SIZE for text in texts)
-            with self._foreign_ids.advising(texts):
-                encoded = await self._run(job, size, lambda: embedder.encode(texts, options))
+            encoded = await self._run(job, size, lambda: embedder.encode(texts, options))
             numbers = len(texts) * (options.dimensions or embedder.dimensions)
             job.lease.hold("answer", sum(map(len, encoded)) * ID_BYTES + numbers * number_bytes)
             scope = self._cache_scope(job)

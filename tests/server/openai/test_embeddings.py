@@ -64,14 +64,11 @@ def test_input_is_text_or_ids_and_one_or_a_list(client, model):
     assert vectors(client, input=[ids, text]) == 2 * expected
 
 
-def test_another_tokenizers_ids_bring_advice(model, caplog):
-    advice = "check_embedding_ctx_length=False"
-    with talking_to(model) as client:
-        assert vectors(client, input=model.tokenizer.encode("a"))
-        assert advice not in caplog.text
-        assert advice in error_of(client.post(PATH, json={"input": [[59009]]}), 400)["message"]
-        assert vectors(client, input=[[5]]) == vectors(client, input=[5])
-    assert caplog.text.count(advice) == 1
+@pytest.mark.parametrize("ids", [[5, 6], [[5, 6]], [[59009]], ["a text", [5, 6]]])
+def test_another_tokenizers_ids_are_refused_with_advice(client, ids):
+    error = error_of(client.post(PATH, json={"input": ids}), 400)
+    assert error["param"] == "input"
+    assert error["message"].endswith("check_embedding_ctx_length=False")
 
 
 def test_options_reach_the_model(client, model):

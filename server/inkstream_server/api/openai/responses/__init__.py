@@ -16,8 +16,8 @@ router = APIRouter()
 @router.post("/responses", responses=MAY_STREAM)
 async def create_response(body: ResponsesBody, request: Request, models: Models) -> Response:
     """Answer a conversation as OpenAI's Responses API does. Nothing is stored."""
-    service = models.choose(request, body.model, "chat")
     spell_params(request, body.params())
+    service = models.choose(request, body.model, "chat")
     echo = echo_of(body)
     chat = await service.chat(request, *body.conversation(), body.given(), stream=body.stream)
     answer = Answer(service.name, echo, chat.job.options, service.tokenizer)
