@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -126,3 +127,20 @@ def test_a_start_that_fails_names_the_card_and_the_remedies(monkeypatch, chained
     with pytest.raises(DeviceError, match=r"on H9: the sampler gave .* precision to 32") as refusal:
         start.start_backend(*gpt(), CAPACITY, dependent_launch=chained)
     assert ("dependent_launch to off" in str(refusal.value)) == chained
+
+
+@pytest.mark.parametrize(
+    ("error", "raised"),
+    [
+        (RuntimeError("Triton Error [CUDA]: device kernel image is invalid"), DeviceError),
+        (torch.AcceleratorError("CUDA error: an illegal instruction was encountered"), DeviceError),
+        (torch.OutOfMemoryError("CUDA out of memory"), torch.OutOfMemoryError),
+    ],
+    ids=["triton", "torch", "memory"],
+)
+def test_a_drivers_error_is_blamed_on_the_kernels_unless_memory_ran_out(monkeypatch, error, raised):
+    monkeypatch.setattr(start, "Gpu", lambda chained: SimpleNamespace(name="H9", chained=chained))
+    monkeypatch.setattr(start, "CudaBackend", Mock(side_effect=error))
+    with pytest.raises(raised) as refusal:
+        start.start_backend(*gpt(), CAPACITY)
+    assert str(error) in str(refusal.value)

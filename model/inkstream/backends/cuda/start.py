@@ -27,7 +27,10 @@ def start_backend(
     try:
         backend = CudaBackend(spec, weights, capacity, gpu, tuning)
         check_graphs(backend, spec, weights)
-    except (DisagreementError, TritonError, torch.AcceleratorError, OSError) as error:
+    except torch.OutOfMemoryError:
+        raise  # it has other remedies
+    # Triton reports the failures of the driver and of its compiler's passes as RuntimeError.
+    except (DisagreementError, TritonError, RuntimeError, OSError) as error:
         switch = "dependent_launch to off, or " if gpu.chained else ""
         raise DeviceError(
             f"the CUDA kernels do not work on {gpu.name}: {first_line(error)}. "
