@@ -8,13 +8,12 @@ It ends within nine minutes. Each line is printed as soon as it is known, the mo
 import gc
 import os
 import random
-import re
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from multiprocessing import get_context
@@ -40,6 +39,7 @@ from inkstream.checkpoints.checkpoint import read_checkpoint
 from inkstream.sampling.draw import Draw
 from inkstream_cli.benchmarking.measure import Target, measure
 from inkstream_cli.benchmarking.workloads import SAMPLING, WORKLOADS, Workload
+from processes import listening
 
 CausalModel: Any = transformers.AutoModelForCausalLM
 
@@ -168,22 +168,10 @@ def time_engine(folder: Path, workload: Workload, device: str) -> float:
 
 
 def time_server(folder: Path, workload: Workload, device: str) -> float:
-    command = [sys.executable, "-m", "inkstream_cli", "serve", str(folder), "--device", device]
-    command += ["--host", "127.0.0.1", "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            target = Target(await_url(server), "generate", str(folder))
-            return settled(lambda: uvloop.run(measure(target, workload, TEXT)).tokens_per_second)
-        finally:
-            server.terminate()
-
-
-def await_url(server: subprocess.Popen[str]) -> str:
-    for line in server.stderr or ():
-        if found := re.search(r"http://127\.0\.0\.1:\d+", line):
-            return found[0]
-        print(line, end="", file=sys.stderr)
-    raise InkstreamError("the server ended before it was ready")
+    serve = [sys.executable, "-m", "inkstream_cli", "serve"]
+    with listening([*serve, folder, "--device", device]) as server:
+        target = Target(server.url, "generate", str(folder))
+        return settled(lambda: uvloop.run(measure(target, workload, TEXT)).tokens_per_second)
 
 
 @cache
@@ -206,6 +194,11 @@ def time_peer(folder: Path, workload: Workload, device: str) -> float:
         assert answers.shape[1] == workload.prompt_tokens + workload.new_tokens
 
     return time_batches(workload, complete)
+
+
+def shortened(row: Row) -> Row:
+    """For a rehearsal, which still sends every request."""
+    return row._replace(workload=replace(row.workload, prompt_tokens=2, new_tokens=2))
 
 
 def describe(row: Row) -> str:
@@ -294,8 +287,7 @@ def main(
     machine = "A rehearsal on the CPU" if rehearse else torch.cuda.get_device_name()
     versions = f"torch {torch.__version__}, transformers {transformers.__version__}"
     print(f"{machine}, {versions}", flush=True)
-    brief = Workload(clients=2, requests=2, prompt_tokens=4, new_tokens=4)
-    rows = [row._replace(workload=brief) for row in ROWS] if rehearse else ROWS
+    rows = [*map(shortened, ROWS)] if rehearse else ROWS
     run = partial(run_until, forks=rehearse)  # a forked child cannot use CUDA
     with TemporaryDirectory() as scratch:
         folders = {name: Path(scratch, name) for name in MODELS}

@@ -69,8 +69,8 @@ def time_step(backend: Backend, shape: Shape, text: list[int], repeats: int) -> 
 
     def run() -> float:
         began = time.perf_counter()
-        for results in [backend.launch(step) for _ in range(repeats)][-1:]:
-            results()
+        queued = [backend.launch(step) for _ in range(repeats)]
+        queued[-1]()
         return (time.perf_counter() - began) / repeats
 
     seconds = median(run() for _ in range(ROUNDS))
