@@ -21,7 +21,6 @@ _QUARTER_TURN = (26_353_589 / 2**24, 1.5893254773528196e-08)
 _TAYLOR_TERMS = 9
 
 
-@lru_cache(maxsize=256)
 @lru_cache(maxsize=4096)
 def log(x: float) -> float:
     return float(_DECIMAL.ln(Decimal(x)))
