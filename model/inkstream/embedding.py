@@ -50,7 +50,7 @@ class Embedder:
         self._pooling = pooling
 
     def encode(self, texts: Sequence[Text], options: EmbedOptions) -> list[list[int]]:
-        """The ids of each text. Ids that are given get no prompt, and bring their special tokens."""
+        """The ids of each text. Given ids get no prompt, and bring their own special tokens."""
         self._dimensions(options)
         prompt, encoded = self._prompt(options), []
         for index, text in enumerate(texts):
