@@ -67,7 +67,8 @@ def refusal(folder):
     ],
 )
 def test_a_config_that_cannot_be_honoured_is_refused_by_name(tmp_path, kind, changes, named):
-    save_random(tmp_path, kind)
+    small = {"vocab_size_per_layer_input": 257} if kind == "gemma4_text" else {}
+    save_random(tmp_path, kind, **small)
     edit_json(tmp_path / "config.json", **changes)
     assert named in refusal(tmp_path)
 

@@ -44,3 +44,8 @@ def test_commands_that_generate_refuse_it(folder, tmp_path, capsys):
         ["batch", rows, "--out", out, "--model", folder],
     ):
         assert "is an embedding model" in complaint_of(run_command(capsys, *command))
+
+
+def test_a_server_that_only_embeds_refuses_defaults_for_generating(folder, capsys):
+    outcome = run_command(capsys, "serve", folder, "--port", "0", "--default", "top_k=5")
+    assert "--default is for a model that generates" in complaint_of(outcome)

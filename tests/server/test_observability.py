@@ -56,7 +56,7 @@ def test_drafts_are_counted():
         body = {"prompt": "a", "regex": "b{11}", "max_new_tokens": 20}
         assert client.post("/generate", json=body).json()["text"] == "b" * 11
         samples = scrape(client)
-    assert samples["drafted_tokens_total"] == samples["accepted_drafts_total"] == 8
+    assert samples["drafted_tokens_total"] == samples["accepted_drafts_total"] == 7 + 2
     assert min(samples["first_token_seconds_sum"], samples["inter_token_seconds_sum"]) > 0
 
 

@@ -53,6 +53,8 @@ def serve(
         loaded = load_or_restart(sources, **LOAD_DEFAULTS | loading)
         for model in loaded.values():
             closing.enter_context(model)
+        if all(model.job == "embed" for model in loaded.values()):
+            _refuse_generation_settings(serving | loading)
         server = hosting.create_server(create_app(loaded, settings))
         gc.freeze()  # or a full collection would pause every stream to walk through the libraries
         gc.set_threshold(*usual)
@@ -69,6 +71,12 @@ def serve(
             server.run([listener])
         if any(model.engine.failed for model in loaded.values()):
             raise InkstreamError("the engine has failed, as the log above shows. Start it again")
+
+
+def _refuse_generation_settings(given: Given) -> None:
+    for name in ("defaults", "chat_template"):
+        if given.get(name):
+            raise InkstreamError(f"`{name}` is for a model that generates, and none is served")
 
 
 def _models_in_environment() -> list[str]:

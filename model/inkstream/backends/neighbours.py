@@ -31,6 +31,6 @@ def _part(spare: float, others: Sequence[int]) -> int:
     if (part := int(spare) // (1 + len(others))) < MEBIBYTE:
         raise DeviceError(
             f"the model does not fit beside the {sum(others) / MEBIBYTE:,.0f} MB that other models "
-            "take. Serve fewer or smaller models, or lower `precision`"
+            "take. Serve fewer or smaller models, lower `precision`, or set speculation to off"
         )
     return part
