@@ -98,6 +98,7 @@ class Drafter:
             growing = [each for each in growing if each.room > 0 and each.chance > DOUBTFUL]
             seconds = pace.seconds(Weights.COPY, len(growing), len(growing))
             prospects = self._prospects(growing, sum(len(each.chances) for each in batch), seconds)
+            # The depth that set the price only breaks even, and rounding must not rule it out.
             if not any(tokens > 0.999 * price * more for tokens, more in prospects):
                 break
             self._run_copy(growing)
