@@ -127,7 +127,7 @@ def speed_up(clients, agreement=0.9, copy_seconds=0.3, row_seconds=0.1):
     [
         ({"clients": 1}, 1.6),
         ({"clients": 2}, 1.4),
-        ({"clients": 4}, 1.1),
+        ({"clients": 4}, 1.05),
         ({"clients": 8}, 0.97),
         ({"clients": 1, "agreement": 0.3}, 0.97),
         ({"clients": 1, "agreement": 0}, 0.97),

@@ -17,7 +17,7 @@ from inkstream.spec import ModelSpec
 REDRAW = "redraw"
 """The name of a program that only draws, from any row of the logits."""
 
-WEIGHT_COSTS = {16: WeightCost(10, 1), 8: WeightCost(6, 0.8), 4: WeightCost(3.2, 0.8)}
+WEIGHT_COSTS = {16: WeightCost(10, 1), 8: WeightCost(6, 0.8), 4: WeightCost(3.2, 1.05)}
 """By precision, on two cores with AVX2. The engine corrects them for the machine at hand."""
 
 CACHED_BYTES = 32 * MEBIBYTE

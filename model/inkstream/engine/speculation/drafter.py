@@ -23,6 +23,12 @@ DOUBTFUL = 0.2
 """The copy goes on without a sequence whose drafts have a lower chance."""
 PLAIN_ROUNDS = (10, 20, 40, 100)
 """These, and every multiple of the last, have no drafts, to show what a step takes without."""
+TRIAL_ROUNDS = 24
+"""A copy that has been given up is tried once in so many rounds, in case that was a mistake."""
+SURCHARGE = 1.15
+"""On the time of drafts, for the Python around them, and so that a doubtful gain is passed up."""
+RESTS = 2
+"""Looking takes time too. If no draft pays, so many rounds pass for each further sequence."""
 LATER_DRAFTS = 2
 """About how many tokens hang on a draft, itself included."""
 
@@ -34,7 +40,7 @@ class Drafter:
         self._most_rows = min(MOST_ROWS, backend.capacity.max_rows)
         self._pace = Pace(backend.capacity.cost, speculation.exact, speculation.copy)
         self._odds = Odds()
-        self._rounds = 0
+        self._rounds = self._resting_until = self._idle_rounds = 0
         self._branches: dict[Sequence, Branch] = {}
         self._verifying: list[float] = []  # the seconds of the coming step, by its count of drafts
 
@@ -44,19 +50,23 @@ class Drafter:
         if not 0 < len(running) <= self._most_rows // 2 or not self._scheduler.has_slack:
             return
         self._rounds += 1
-        if self._rounds in PLAIN_ROUNDS or self._rounds % PLAIN_ROUNDS[-1] == 0:
+        plain = self._rounds in PLAIN_ROUNDS or self._rounds % PLAIN_ROUNDS[-1] == 0
+        if plain or self._rounds <= self._resting_until:
             return
         most = min(MOST_DRAFTS, self._most_rows // len(running) - 1)
         batch = [self._begin(requests[sequence], most) for sequence in running]
         self._pace.set_batch([sequence.position for sequence in running])
-        self._verifying = [
+        seconds = [
             self._pace.seconds(Weights.EXACT, len(batch), len(batch) + drafts)
             for drafts in range(most * len(batch) + 1)
         ]
+        self._verifying = [seconds[0] + SURCHARGE * (each - seconds[0]) for each in seconds]
         price = self._draft_with_copy(batch) if speculation.copy else None
         for branch in batch:
             branch.add_free_guesses()
         self._prune(batch, price or len(batch) / self._verifying[0])
+        if not any(branch.chances for branch in batch):
+            self._resting_until = self._rounds + RESTS * (len(batch) - 1)
 
     def time_step(self, step: Step, seconds: float) -> None:
         self._pace.learn(Weights.EXACT, step, seconds)
@@ -86,26 +96,24 @@ class Drafter:
         """Run the copy for as long as that pays, and return the price of time."""
         pace = self._pace
         growing = [branch for branch in batch if branch.room > 0]
-        seconds = pace.seconds(Weights.COPY, len(growing), len(growing))
+        seconds = SURCHARGE * pace.seconds(Weights.COPY, len(growing), len(growing))
         price = max(
             (len(batch) + tokens) / (self._verifying[0] + more)
             for tokens, more in [(0, 0), *self._prospects(growing, 0, seconds)]
         )
-        used = False
+        self._idle_rounds += 1
         while growing:
             for branch in growing:
                 branch.add_free_guesses(branch.odds.of[COPY] - price * seconds / LATER_DRAFTS)
             growing = [each for each in growing if each.room > 0 and each.chance > DOUBTFUL]
-            seconds = pace.seconds(Weights.COPY, len(growing), len(growing))
+            seconds = SURCHARGE * pace.seconds(Weights.COPY, len(growing), len(growing))
             prospects = self._prospects(growing, sum(len(each.chances) for each in batch), seconds)
             # The depth that set the price only breaks even, and rounding must not rule it out.
-            if not any(tokens > 0.999 * price * more for tokens, more in prospects):
+            pays = any(tokens > 0.999 * price * more for tokens, more in prospects)
+            if not (pays or (growing and self._idle_rounds > TRIAL_ROUNDS)):
                 break
             self._run_copy(growing)
-            used = True
-        if not used:
-            for branch in batch:
-                branch.odds.forget(COPY)
+            self._idle_rounds = 0
         return price
 
     def _prospects(

@@ -44,14 +44,10 @@ class Odds:
         self._shared = shared
         self._memory = OWN_MEMORY if shared else SHARED_MEMORY
         self.of: dict[Kind, float] = dict(shared.of if shared else PRIORS)
-        self._seen = dict.fromkeys(PRIORS, float(OWN_MEMORY if shared else PRIOR_WEIGHT))
+        self._seen = dict.fromkeys(PRIORS, OWN_MEMORY if shared else PRIOR_WEIGHT)
 
-    def learn(self, kind: Kind, outcome: float, weight: float = 1) -> None:
-        seen = self._seen[kind] = min(self._memory, self._seen[kind] + weight)
-        self.of[kind] += (outcome - self.of[kind]) * weight / seen
+    def learn(self, kind: Kind, outcome: float) -> None:
+        seen = self._seen[kind] = min(self._memory, self._seen[kind] + 1)
+        self.of[kind] += (outcome - self.of[kind]) / seen
         if self._shared:
-            self._shared.learn(kind, outcome, weight)
-
-    def forget(self, kind: Kind) -> None:
-        """Drift towards the prior, so that a kind that has been given up is tried again."""
-        self.learn(kind, PRIORS[kind], weight=0.03)
+            self._shared.learn(kind, outcome)

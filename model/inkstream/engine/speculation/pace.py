@@ -26,8 +26,8 @@ FIRST_DOUBT = np.eye(PARTS) + 1
 DRIFT = 0.006**2 * np.eye(PARTS) + 0.08**2
 NOISE = 0.15**2
 """Variances: of the count, of the machine between two timings, and of one timing."""
-MOST_DEVIATIONS = 3
-"""A step that was interrupted says little about the next."""
+LARGEST_DELAY = 0.4
+"""As a logarithm. A step that was interrupted, or found its pages cold, says little."""
 STRIDE = 8
 """Learning takes 2% of a short step, so each size of step is timed once in this many steps."""
 FORGETTING = 0.002
@@ -80,8 +80,7 @@ class Pace:
             shares /= products + attention
             covariance = (self._doubt + DRIFT) @ shares
             variance = covariance @ shares + NOISE
-            limit = MOST_DEVIATIONS * math.sqrt(variance)
-            self._logs += covariance * (max(-limit, min(error, limit)) / variance)
+            self._logs += covariance * (min(error, LARGEST_DELAY) / variance)
             self._logs += FORGETTING * (self._logs.sum() / PARTS - self._logs)
             self._doubt = self._doubt + DRIFT - np.outer(covariance, covariance / variance)
         else:
