@@ -28,6 +28,8 @@ NOISE = 0.15**2
 """Variances: of the count, of the machine between two timings, and of one timing."""
 LARGEST_DELAY = 0.4
 """As a logarithm. A step that was interrupted, or found its pages cold, says little."""
+SPARE_QUERIES = 0.75
+"""In rows. Attention works on whole tiles, so a span's first draft costs it more than the rest."""
 STRIDE = 8
 """Learning takes 2% of a short step, so each size of step is timed once in this many steps."""
 FORGETTING = 0.002
@@ -53,8 +55,9 @@ class Pace:
 
     def seconds(self, weights: Weights, spans: int, rows: int) -> float:
         """Of a decoding step of the batch."""
+        attending = rows + SPARE_QUERIES * min(spans, rows - spans)
         reading, arithmetic, attention = self._parts(
-            weights, rows * self._weights, spans * self._span + rows * self._row
+            weights, rows * self._weights, spans * self._span + attending * self._row
         )
         return math.hypot(reading, arithmetic) + attention  # the first two overlap, in part
 
