@@ -54,7 +54,8 @@ class Branch:
 
     def add_free_guesses(self, least_odds: float = 0) -> None:
         while self.room > 0 and (guess := self._free_guess):
-            if self.odds.of[guess.kind] < max(least_odds, HOPELESS / self.chance):
+            odds = self.odds.of[guess.kind]
+            if odds < least_odds or self.chance * odds < HOPELESS:
                 return
             self._add(guess)
 
